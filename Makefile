@@ -61,9 +61,10 @@ ifeq ($(CUDA),1)
 # nvcc is asked, because the one on the PATH may be a script that calls the real one.
 CUDA_ROOT := $(abspath $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. TOP=//p'))
 LIBRARY += $(call sources,kernels/cuda,*.cu)
-# The last architecture is also kept as PTX, which the driver compiles for newer GPUs.
+# The last architecture is also kept as PTX, which the driver compiles for newer GPUs. 90a is 90
+# with the instructions that no newer GPU has.
 PM_NVCCFLAGS := -O3 -std=c++17 -lineinfo -Xcompiler -Wall,-Wextra $(WERROR:%=-Xcompiler %) \
-  $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+  $(foreach arch,$(patsubst 90,90a,$(CUDA_ARCHS)),-gencode arch=compute_$(arch),code=sm_$(arch)) \
   $(foreach arch,$(lastword $(CUDA_ARCHS)),-gencode arch=compute_$(arch),code=compute_$(arch))
 # Only commands that call the CUDA back end take anything from this archive. cuBLASLt, NCCL and
 # MPI are loaded when first needed, so the same binary starts on a node that has none of them.

@@ -19,6 +19,7 @@ enum {
     PM_WIDTH_UNIT = 32,       // a model's width is a multiple of this
     PM_PARAMETER_BLOCK = 128, // tensors start at multiples of this in the flat buffers
     PM_NO_TARGET = -1,
+    PM_MOST_PRODUCTS = 4, // in one pm_products
 };
 
 typedef struct pm_device pm_device;
@@ -29,6 +30,20 @@ typedef struct {
     void *data;
     int64_t pitch; // elements from one row to the next
 } pm_rows;
+
+// fp32 values in two arrays, so that products need no second copy of the weights. Only a NaN's
+// payload is lost.
+typedef struct {
+    void *rounded; // the nearest activations; a tie goes away from zero
+    int16_t *rest; // the low halves of the fp32 bits; unused where activations are fp32
+} pm_halves;
+
+// Takes `runs` of `count` values, each `stride` after the one before, and puts them end to end.
+typedef struct {
+    float *to;
+    pm_halves from;
+    int64_t count, runs, stride;
+} pm_join;
 
 // A micro-batch, in host memory. Nothing crosses from one segment into another.
 typedef struct {
@@ -53,12 +68,27 @@ typedef struct {
     bool accumulate; // add to `out`
 } pm_matmul;
 
-// Forward: residual[t] = table[ids[t]]. Backward: table[ids[t]] += residual[t], on gradients.
+// Products that a device may run at the same time as the operator that carries them. None of these
+// writes what another reads or writes. There may be none.
+typedef struct {
+    const char *name; // a string literal, for profiles: of the products and the operator together
+    const pm_matmul *each;
+    int count;
+} pm_products;
+
+// residual[t] = table[ids[t]]
 typedef struct {
     int64_t width;
-    float *table;    // [vocabulary, width]
+    pm_halves table; // [vocabulary, width]
     float *residual; // [tokens, width]
 } pm_embedding;
+
+// table[ids[t]] += residual[t]
+typedef struct {
+    int64_t width;
+    float *table;
+    const float *residual;
+} pm_embedding_gradients;
 
 // normed = residual / rms(residual) * weight. Where the sum of squares overflows it is NaN, not 0,
 // so that a model that has diverged gives no finite loss.
@@ -82,6 +112,7 @@ typedef struct {
     void *narrowed;      // the new `residual` again, as activations; may be `normed`, or NULL
     float *weight;
     bool accumulate; // add to `weight`
+    pm_products beside;
 } pm_norm_gradients;
 
 // A document that is longer than a micro-batch passes through these. They are fp32, and NULL
@@ -151,9 +182,9 @@ typedef struct {
 // It changes nothing if `*gradient_squares` is not finite.
 typedef struct {
     int64_t count; // a multiple of PM_PARAMETER_BLOCK
-    float *weights, *momentum, *variance;
+    pm_halves weights;
+    float *momentum, *variance;
     const float *gradients;
-    void *operands;        // the new weights as activations, or NULL
     const uint8_t *decays; // for each block: whether weight decay applies
     const double *gradient_squares;
     float rate, beta1, beta2, epsilon, weight_decay, clip_norm;
@@ -191,7 +222,7 @@ typedef struct {
 
     void (*matmul)(pm_device *device, const pm_matmul *op);
     void (*embedding_forward)(pm_device *device, const pm_embedding *op);
-    void (*embedding_backward)(pm_device *device, const pm_embedding *gradients);
+    void (*embedding_backward)(pm_device *device, const pm_embedding_gradients *gradients);
     void (*norm_forward)(pm_device *device, const pm_norm *op);
     void (*norm_backward)(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
     void (*conv_forward)(pm_device *device, const pm_conv *op);
@@ -206,8 +237,9 @@ typedef struct {
     // to = factors * to + terms, element by element; NULL factors are ones.
     void (*multiply_add)(pm_device *device, float *to, const float *factors, const float *terms,
                          int64_t count);
-    void (*to_activations)(pm_device *device, void *to, const float *from, int64_t count);
-    void (*from_activations)(pm_device *device, float *to, const void *from, int64_t count);
+    void (*split)(pm_device *device, pm_halves to, const float *from,
+                  int64_t count); // `rest` may be NULL
+    void (*join)(pm_device *device, const pm_join *op);
 } pm_kernels;
 
 struct pm_device {
@@ -217,6 +249,13 @@ struct pm_device {
     void *cuda_stream;       // on which a GPU's operators run, for NCCL
     char name[96];
 };
+
+// The values from `offset` on.
+static inline pm_halves pm_halves_at(const pm_device *device, pm_halves all, int64_t offset) {
+    const pm_halves part = {(char *)all.rounded + (size_t)offset * device->activation_bytes,
+                            all.rest ? all.rest + offset : NULL};
+    return part;
+}
 
 typedef enum { PM_DEVICE_AUTO, PM_DEVICE_CPU, PM_DEVICE_CUDA } pm_device_choice;
 extern const char *const pm_device_choices[]; // for --device

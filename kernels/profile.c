@@ -153,11 +153,26 @@ static void load_batch(pm_device *device, const pm_batch *batch) {
     TIME("load_batch", batch_bytes(device, 0, 2), 0, PASS(load_batch, batch));
 }
 
+typedef struct {
+    const char *name;
+    double bytes, flops;
+} cost;
+
+static cost with_products(const pm_device *device, cost total, const pm_products *products) {
+    for (int i = 0; i < products->count; i++) {
+        const pm_matmul *op = &products->each[i];
+        double m = (double)op->m, n = (double)op->n, k = (double)op->k;
+        double out_bytes = m * n * (op->fp32_out ? sizeof(float) : device->activation_bytes);
+        total.name = products->name;
+        total.bytes += (m + n) * k * device->activation_bytes + out_bytes * (1 + op->accumulate);
+        total.flops += 2 * m * n * k;
+    }
+    return total;
+}
+
 static void matmul(pm_device *device, const pm_matmul *op) {
-    double m = (double)op->m, n = (double)op->n, k = (double)op->k;
-    double out_bytes = m * n * (op->fp32_out ? sizeof(float) : device->activation_bytes);
-    double bytes = (m + n) * k * device->activation_bytes + out_bytes * (1 + op->accumulate);
-    TIME(op->name ? op->name : "matmul", bytes, 2 * m * n * k, PASS(matmul, op));
+    cost all = with_products(device, (cost){0}, &(pm_products){op->name, op, 1});
+    TIME(all.name ? all.name : "matmul", all.bytes, all.flops, PASS(matmul, op));
 }
 
 // Ids recur, so the table's rows are left out of the count.
@@ -165,7 +180,7 @@ static void embedding_forward(pm_device *device, const pm_embedding *op) {
     TIME("embedding_forward", batch_bytes(device, 0, op->width), 0, PASS(embedding_forward, op));
 }
 
-static void embedding_backward(pm_device *device, const pm_embedding *gradients) {
+static void embedding_backward(pm_device *device, const pm_embedding_gradients *gradients) {
     TIME("embedding_backward", batch_bytes(device, 0, gradients->width), 0,
          PASS(embedding_backward, gradients));
 }
@@ -178,7 +193,8 @@ static void norm_backward(pm_device *device, const pm_norm *op,
                           const pm_norm_gradients *gradients) {
     double bytes = batch_bytes(device, op->width * (gradients->narrowed ? 3 : 2),
                                op->width * (gradients->fresh_residual ? 1 : 2) + 1);
-    TIME("norm_backward", bytes, 0, PASS(norm_backward, op, gradients));
+    cost all = with_products(device, (cost){"norm_backward", bytes, 0}, &gradients->beside);
+    TIME(all.name, all.bytes, all.flops, PASS(norm_backward, op, gradients));
 }
 
 static void conv_forward(pm_device *device, const pm_conv *op) {
@@ -219,8 +235,7 @@ static void loss(pm_device *device, const pm_loss *op) {
 }
 
 static void adamw(pm_device *device, const pm_adamw *op) {
-    size_t bytes_each = 7 * sizeof(float) + (op->operands ? device->activation_bytes : 0);
-    TIME("adamw", (double)op->count * bytes_each, 0, PASS(adamw, op));
+    TIME("adamw", (double)op->count * 7 * sizeof(float), 0, PASS(adamw, op));
 }
 
 static void sum(pm_device *device, const float *values, int64_t count, bool squares,
@@ -234,14 +249,12 @@ static void multiply_add(pm_device *device, float *to, const float *factors, con
          PASS(multiply_add, to, factors, terms, count));
 }
 
-static void to_activations(pm_device *device, void *to, const float *from, int64_t count) {
-    TIME("convert", (double)count * (sizeof(float) + device->activation_bytes), 0,
-         PASS(to_activations, to, from, count));
+static void split(pm_device *device, pm_halves to, const float *from, int64_t count) {
+    TIME("convert", (double)count * 2 * sizeof(float), 0, PASS(split, to, from, count));
 }
 
-static void from_activations(pm_device *device, float *to, const void *from, int64_t count) {
-    TIME("convert", (double)count * (sizeof(float) + device->activation_bytes), 0,
-         PASS(from_activations, to, from, count));
+static void join(pm_device *device, const pm_join *op) {
+    TIME("convert", (double)(op->runs * op->count) * 2 * sizeof(float), 0, PASS(join, op));
 }
 
 // Without designators, so that the compiler names an operator that is missing here.
@@ -273,8 +286,8 @@ static const pm_kernels profiled_kernels = {
     adamw,
     sum,
     multiply_add,
-    to_activations,
-    from_activations,
+    split,
+    join,
 };
 
 pm_device *pm_profile_open(pm_device *inner, pm_error *err) {

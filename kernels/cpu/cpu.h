@@ -54,7 +54,7 @@ size_t pm_cpu_scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t 
 
 void pm_cpu_matmul(pm_device *device, const pm_matmul *op);
 void pm_cpu_embedding_forward(pm_device *device, const pm_embedding *op);
-void pm_cpu_embedding_backward(pm_device *device, const pm_embedding *gradients);
+void pm_cpu_embedding_backward(pm_device *device, const pm_embedding_gradients *gradients);
 void pm_cpu_norm_forward(pm_device *device, const pm_norm *op);
 void pm_cpu_norm_backward(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
 void pm_cpu_conv_forward(pm_device *device, const pm_conv *op);

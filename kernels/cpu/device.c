@@ -62,12 +62,14 @@ static void zero(pm_device *device, void *memory, size_t bytes) {
     if (pm_cpu_if_sound(device) && bytes > 0) memset(memory, 0, bytes);
 }
 
-static void to_activations(pm_device *device, void *to, const float *from, int64_t count) {
-    copy(device, to, from, (size_t)count * sizeof(float));
+static void split(pm_device *device, pm_halves to, const float *from, int64_t count) {
+    copy(device, to.rounded, from, (size_t)count * sizeof(float));
 }
 
-static void from_activations(pm_device *device, float *to, const void *from, int64_t count) {
-    copy(device, to, from, (size_t)count * sizeof(float));
+static void join(pm_device *device, const pm_join *op) {
+    for (int64_t run = 0; run < op->runs; run++)
+        copy(device, op->to + run * op->count, (float *)op->from.rounded + run * op->stride,
+             (size_t)op->count * sizeof(float));
 }
 
 static pm_mark set_mark(pm_device *device) {
@@ -170,8 +172,8 @@ static const pm_kernels cpu_kernels = {
     .adamw = pm_cpu_adamw,
     .sum = pm_cpu_sum,
     .multiply_add = pm_cpu_multiply_add,
-    .to_activations = to_activations,
-    .from_activations = from_activations,
+    .split = split,
+    .join = join,
 };
 
 pm_device *pm_cpu_open(pm_error *err) {

@@ -5,14 +5,15 @@
 void pm_cpu_embedding_forward(pm_device *device, const pm_embedding *op) {
     const pm_cpu *cpu = pm_cpu_for_batch(device, "embedding", op->width);
     if (!cpu) return;
+    const float *table = op->table.rounded;
 #pragma omp parallel for
     for (int64_t token = 0; token < cpu->tokens; token++)
-        memcpy(op->residual + token * op->width, op->table + cpu->ids[token] * op->width,
+        memcpy(op->residual + token * op->width, table + cpu->ids[token] * op->width,
                (size_t)op->width * sizeof(float));
 }
 
 // A thread owns columns, so the tokens of one id are added in their order.
-void pm_cpu_embedding_backward(pm_device *device, const pm_embedding *gradients) {
+void pm_cpu_embedding_backward(pm_device *device, const pm_embedding_gradients *gradients) {
     const pm_cpu *cpu = pm_cpu_for_batch(device, "embedding", gradients->width);
     if (!cpu) return;
     int64_t width = gradients->width;

@@ -1,6 +1,4 @@
 // Operators on flat arrays: the optimizer, sums and the carried states' arithmetic.
-#include <string.h>
-
 #include "kernels/cpu/lanes.h"
 
 typedef struct {
@@ -9,7 +7,7 @@ typedef struct {
 
 VECTORISED static void update_block(const pm_adamw *op, adamw_factors factors, int64_t block) {
     int64_t first = block * PM_PARAMETER_BLOCK;
-    float *weights = op->weights + first, *momentum = op->momentum + first;
+    float *weights = (float *)op->weights.rounded + first, *momentum = op->momentum + first;
     float *variance = op->variance + first, roots[PM_PARAMETER_BLOCK];
     const float *gradients = op->gradients + first;
     float beta1 = op->beta1, beta2 = op->beta2, epsilon = op->epsilon;
@@ -27,8 +25,6 @@ VECTORISED static void update_block(const pm_adamw *op, adamw_factors factors, i
         float spread = roots[i] * factors.variance_correction + epsilon;
         weights[i] = weights[i] * kept - factors.step_size * momentum[i] / spread;
     }
-    if (op->operands)
-        memmove((float *)op->operands + first, weights, PM_PARAMETER_BLOCK * sizeof(float));
 }
 
 void pm_cpu_adamw(pm_device *device, const pm_adamw *op) {

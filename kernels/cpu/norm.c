@@ -58,6 +58,8 @@ VECTORISED static void backward_token(const pm_norm *op, const pm_norm_gradients
 
 void pm_cpu_norm_backward(pm_device *device, const pm_norm *op,
                           const pm_norm_gradients *gradients) {
+    for (int i = 0; i < gradients->beside.count; i++)
+        pm_cpu_matmul(device, &gradients->beside.each[i]);
     const pm_cpu *cpu = pm_cpu_for_batch(device, "norm", op->width);
     if (!cpu) return;
     double *partial_sums = cpu->partial_sums;

@@ -1,7 +1,7 @@
 // Maths:  AdamW as PyTorch's, on gradients clipped by their norm; skipped if that is not finite.
-// Shapes: weights, moments and gradients [count] fp32; operands [count] bf16.
+// Shapes: weights, moments and gradients [count] fp32; the weights are split.
 // Split:  a thread owns 4 parameters.
-// Bytes:  16 read and 14 written for each parameter.
+// Bytes:  16 read and 12 written for each parameter.
 // Floor:  memory bandwidth.
 #include "kernels/cuda/device.cuh"
 #include "kernels/cuda/maths.cuh"
@@ -16,7 +16,8 @@ __global__ void __launch_bounds__(THREADS)
     const int64_t first = 4 * (blockIdx.x * int64_t(THREADS) + threadIdx.x);
     if (first >= op.count) return;
     const Floats4 gradients = floats4(op.gradients + first);
-    Floats4 weights = floats4(op.weights + first), momentum = floats4(op.momentum + first),
+    const Halves4 stored(op.weights, first);
+    Floats4 weights = stored.load(), momentum = floats4(op.momentum + first),
             variance = floats4(op.variance + first);
     const float kept = op.decays[first / PM_PARAMETER_BLOCK] ? 1 - op.rate * op.weight_decay : 1;
     const double squares = *op.gradient_squares;
@@ -30,10 +31,9 @@ __global__ void __launch_bounds__(THREADS)
         weights[i] = kept * weights[i] -
                      step_size * momentum[i] / (sqrtf(variance[i] * variance_scale) + op.epsilon);
     }
-    floats4(op.weights + first) = weights;
+    stored.store(weights);
     floats4(op.momentum + first) = momentum;
     floats4(op.variance + first) = variance;
-    if (op.operands) static_cast<Pairs2 *>(op.operands)[first / 4] = pack(weights);
 }
 
 } // namespace

@@ -167,8 +167,8 @@ const pm_kernels KERNELS = {
     .adamw = adamw,
     .sum = sum,
     .multiply_add = multiply_add,
-    .to_activations = to_activations,
-    .from_activations = from_activations,
+    .split = split,
+    .join = join,
 };
 
 __global__ void probe_kernel() {}

@@ -65,7 +65,8 @@ struct Carver {
     }
 };
 
-// Adds `part_count` rows of partial sums in a fixed order. A row is up to three arrays end to end.
+// Adds `part_count` rows of partial sums in a fixed order. A row is up to three arrays end to end,
+// each aligned and of a multiple of 4 values.
 struct PartSums {
     const float *parts;
     int part_count;
@@ -85,6 +86,11 @@ size_t scan_work_bytes(const pm_limits &limits);
 Products *open_products(pm_error *err);
 void close_products(Products *products);
 
+// Queues the products as one kernel, or returns false if they do not suit. That kernel leaves each
+// multiprocessor room for one block of this size, with under 1.5 KB of shared memory.
+constexpr int BESIDE_THREADS = 128, BESIDE_REGISTERS = 96;
+bool start_group(Device &device, const pm_products &products);
+
 constexpr int MAX_WIDTH = 4096; // the norm gives a row to one block
 
 // The entries of the pm_kernels table.
@@ -92,7 +98,7 @@ size_t scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t channel
 void load_batch(pm_device *device, const pm_batch *batch);
 void matmul(pm_device *device, const pm_matmul *op);
 void embedding_forward(pm_device *device, const pm_embedding *op);
-void embedding_backward(pm_device *device, const pm_embedding *gradients);
+void embedding_backward(pm_device *device, const pm_embedding_gradients *gradients);
 void norm_forward(pm_device *device, const pm_norm *op);
 void norm_backward(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
 void conv_forward(pm_device *device, const pm_conv *op);
@@ -104,5 +110,5 @@ void adamw(pm_device *device, const pm_adamw *op);
 void sum(pm_device *device, const float *values, int64_t count, bool squares, double *total);
 void multiply_add(pm_device *device, float *to, const float *factors, const float *terms,
                   int64_t count);
-void to_activations(pm_device *device, void *to, const float *from, int64_t count);
-void from_activations(pm_device *device, float *to, const void *from, int64_t count);
+void split(pm_device *device, pm_halves to, const float *from, int64_t count);
+void join(pm_device *device, const pm_join *op);

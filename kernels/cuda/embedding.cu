@@ -17,7 +17,8 @@ __global__ void gather_kernel(const pm_embedding op, const int32_t *ids, int tok
     const int64_t first = 4 * (blockIdx.x * int64_t(THREADS) + threadIdx.x);
     const int64_t token = first / op.width;
     if (token < tokens)
-        floats4(op.residual + first) = floats4(op.table + ids[token] * op.width + first % op.width);
+        floats4(op.residual + first) =
+            Halves4(op.table, ids[token] * op.width + first % op.width).load();
 }
 
 // Sums rows of `from`: those that `places` lists, or without it the strip's own range.
@@ -90,7 +91,7 @@ void embedding_forward(pm_device *base, const pm_embedding *op) {
            THREADS, 0, *op, batch.ids, batch.tokens);
 }
 
-void embedding_backward(pm_device *base, const pm_embedding *gradients) {
+void embedding_backward(pm_device *base, const pm_embedding_gradients *gradients) {
     Device &device = cuda_device(base);
     const Batch &batch = device.batch;
     float *partial_rows = reinterpret_cast<float *>(device.work);

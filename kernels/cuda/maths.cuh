@@ -44,6 +44,42 @@ DEV Floats4 floats4(const float *first) {
     return *reinterpret_cast<const Floats4 *>(first);
 }
 
+// See pm_halves. A negative `rest` says that rounding went up, and takes that back.
+DEV float join_value(bf16 rounded, int16_t rest) {
+    return __uint_as_float((uint32_t(rounded) << 16) + rest);
+}
+
+DEV void split_value(float value, bf16 &rounded, int16_t &rest) {
+    constexpr uint32_t PLAIN_NAN = 0x7fc00000; // others could round to zero or to infinity
+    const uint32_t bits = isnan(value) ? PLAIN_NAN : __float_as_uint(value);
+    rounded = (bits + 0x8000) >> 16;
+    rest = int16_t(bits);
+}
+
+// Four values of a pm_halves.
+struct Halves4 {
+    Array<bf16, 4> *rounded;
+    Array<int16_t, 4> *rest;
+
+    DEV Halves4(pm_halves all, int64_t first)
+        : rounded(static_cast<Array<bf16, 4> *>(all.rounded) + first / 4),
+          rest(reinterpret_cast<Array<int16_t, 4> *>(all.rest) + first / 4) {}
+    DEV Floats4 load() const {
+        const Array<bf16, 4> high = *rounded;
+        const Array<int16_t, 4> low = *rest;
+        Floats4 values;
+        UNROLLED(i, 4) values[i] = join_value(high[i], low[i]);
+        return values;
+    }
+    DEV void store(const Floats4 &values) const {
+        Array<bf16, 4> high;
+        Array<int16_t, 4> low;
+        UNROLLED(i, 4) split_value(values[i], high[i], low[i]);
+        *rounded = high;
+        *rest = low;
+    }
+};
+
 DEV float sigmoid(float x) {
     return fmaf(0.5f, fast_tanh(0.5f * x), 0.5f);
 }

@@ -1,6 +1,7 @@
 // Maths:  normed = weight * residual / rms(residual), and its gradient.
 // Shapes: residual [tokens, width] fp32; normed [tokens, width] bf16; weight [width] fp32.
-// Split:  a block takes a few tokens at a time, and a thread 4 columns of each.
+// Split:  a block takes a few tokens at a time, and a thread 4 columns of each. Beside products, a
+//         block is small and a thread takes several such groups.
 // Bytes:  6 for each element forward, 14 backward.
 // Floor:  memory bandwidth.
 #include "kernels/cuda/device.cuh"
@@ -11,15 +12,15 @@ namespace {
 constexpr int FORWARD_TOKENS = 4;
 constexpr int MAX_THREADS = MAX_WIDTH / 4, DEEP_THREADS = 640;
 
-// A thread's place: its 4 columns of the rows from `token` on, counted in groups of 4 elements.
+// One group of 4 columns, in the rows from `token` on. Offsets count such groups.
 struct Place {
     int64_t first;
     int row_groups;
     int rows; // that exist; 0 for a thread past the row's end
 
-    DEV Place(int token, int tokens, int width)
-        : first(int64_t(token) * (width / 4) + threadIdx.x), row_groups(width / 4),
-          rows(int(threadIdx.x) < width / 4 ? tokens - token : 0) {}
+    DEV Place(int token, int tokens, int width, int group = threadIdx.x)
+        : first(int64_t(token) * (width / 4) + group), row_groups(width / 4),
+          rows(group < width / 4 ? tokens - token : 0) {}
     template <class X> DEV X load(const void *array, int row) const {
         return row < rows ? static_cast<const X *>(array)[first + row * row_groups] : X{};
     }
@@ -28,9 +29,9 @@ struct Place {
     }
 };
 
-DEV Floats4 load_weight(const pm_norm &op) {
+DEV Floats4 load_weight(const pm_norm &op, int group = threadIdx.x) {
     Floats4 weight{};
-    if (4 * threadIdx.x < op.width) weight = floats4(op.weight + 4 * threadIdx.x);
+    if (4 * group < op.width) weight = floats4(op.weight + 4 * group);
     UNROLLED(c, 4)
         if (fabsf(weight[c]) < PM_NORM_WEIGHT_FLOOR) weight[c] = PM_NORM_WEIGHT_FLOOR;
     return weight;
@@ -59,47 +60,91 @@ __global__ void __launch_bounds__(MAX_THREADS) forward_kernel(const pm_norm op, 
     }
 }
 
-// Blocks stay resident and stride over the tokens, so that each leaves one row of weight gradients.
-template <int TOKENS, int MOST_THREADS>
-__global__ void __launch_bounds__(MOST_THREADS)
-    backward_kernel(const pm_norm op, const pm_norm_gradients gradients, int tokens, float *parts) {
-    await_turn();
-    __shared__ float shared[2][TOKENS][WARP];
-    const Floats4 weight = load_weight(op);
-    const float inverse_width = 1.f / int(op.width);
-    Floats4 weight_gradient{};
-    for (int token = blockIdx.x * TOKENS, turn = 0; token < tokens;
-         token += gridDim.x * TOKENS, turn ^= 1) {
-        const Place place(token, tokens, op.width);
-        Pairs2 normed[TOKENS], incoming[TOKENS];
-        Floats4 residual[TOKENS] = {};
-        UNROLLED(t, TOKENS) normed[t] = place.load<Pairs2>(op.normed, t);
-        UNROLLED(t, TOKENS) incoming[t] = place.load<Pairs2>(gradients.normed, t);
-        float inverse_rms[TOKENS];
-        UNROLLED(t, TOKENS) inverse_rms[t] = op.inverse_rms[min(token + t, tokens - 1)];
-        if (!gradients.fresh_residual)
-            UNROLLED(t, TOKENS) residual[t] = place.load<Floats4>(gradients.residual, t);
+struct Backward {
+    pm_norm op;
+    pm_norm_gradients gradients;
+    int tokens;
+    float *parts;
+};
 
-        float along[TOKENS] = {}; // the part of the gradient that only changes the rms
+// What the backward pass reads for one group of columns.
+template <int TOKENS> struct Loaded {
+    Pairs2 normed[TOKENS], incoming[TOKENS];
+    Floats4 residual[TOKENS];
+
+    DEV void load(const Backward &b, const Place &place) {
+        UNROLLED(t, TOKENS) normed[t] = place.load<Pairs2>(b.op.normed, t);
+        UNROLLED(t, TOKENS) incoming[t] = place.load<Pairs2>(b.gradients.normed, t);
+        UNROLLED(t, TOKENS) residual[t] = {};
+        if (!b.gradients.fresh_residual)
+            UNROLLED(t, TOKENS) residual[t] = place.load<Floats4>(b.gradients.residual, t);
+    }
+    DEV void add_products(float (&along)[TOKENS], Floats4 &weight_gradient) const {
         UNROLLED(t, TOKENS)
             UNROLLED(c, 4) {
                 const float product = unpack(incoming[t])[c] * unpack(normed[t])[c];
                 along[t] += product;
                 weight_gradient[c] += product;
             }
-        across_block(along, 0.f, Add(), shared[turn]);
+    }
+    DEV void finish(const Backward &b, const Place &place, const Floats4 &weight,
+                    const float (&inverse_rms)[TOKENS], const float (&mean_along)[TOKENS]) {
         UNROLLED(t, TOKENS) {
             UNROLLED(c, 4) {
                 const float unit = unpack(normed[t])[c] * fast_reciprocal(weight[c]);
-                residual[t][c] += inverse_rms[t] * (unpack(incoming[t])[c] * weight[c] -
-                                                    unit * along[t] * inverse_width);
+                residual[t][c] +=
+                    inverse_rms[t] * (unpack(incoming[t])[c] * weight[c] - unit * mean_along[t]);
             }
-            place.store(gradients.residual, t, residual[t]);
-            if (gradients.narrowed) place.store(gradients.narrowed, t, pack(residual[t]));
+            place.store(b.gradients.residual, t, residual[t]);
+            if (b.gradients.narrowed) place.store(b.gradients.narrowed, t, pack(residual[t]));
         }
     }
-    UNROLLED(c, 4) weight_gradient[c] /= weight[c];
-    Place(blockIdx.x, gridDim.x, op.width).store(parts, 0, weight_gradient);
+};
+
+// Blocks stay resident and stride over the tokens, so that each leaves one row of weight gradients.
+template <int TOKENS, int GROUPS> DEV void walk_backward(const Backward &b) {
+    __shared__ float shared[2][TOKENS][WARP];
+    const int width = b.op.width;
+    const auto group = [](int i) { return int(threadIdx.x) + i * BESIDE_THREADS; };
+    const Floats4 first_weight = load_weight(b.op); // the others' would take too many registers
+    const float inverse_width = 1.f / width;
+    Floats4 weight_gradient[GROUPS] = {};
+    for (int token = blockIdx.x * TOKENS, turn = 0; token < b.tokens;
+         token += gridDim.x * TOKENS, turn ^= 1) {
+        Loaded<TOKENS> loaded[GROUPS];
+        UNROLLED(i, GROUPS) loaded[i].load(b, Place(token, b.tokens, width, group(i)));
+        float inverse_rms[TOKENS];
+        UNROLLED(t, TOKENS) inverse_rms[t] = b.op.inverse_rms[min(token + t, b.tokens - 1)];
+
+        float along[TOKENS] = {}; // the part of the gradient that only changes the rms
+        UNROLLED(i, GROUPS) loaded[i].add_products(along, weight_gradient[i]);
+        across_block(along, 0.f, Add(), shared[turn]);
+        UNROLLED(t, TOKENS) along[t] *= inverse_width;
+        UNROLLED(i, GROUPS)
+            loaded[i].finish(b, Place(token, b.tokens, width, group(i)),
+                             GROUPS == 1 ? first_weight : load_weight(b.op, group(i)), inverse_rms,
+                             along);
+    }
+    UNROLLED(i, GROUPS) {
+        const Floats4 weight = load_weight(b.op, group(i));
+        UNROLLED(c, 4) weight_gradient[i][c] /= weight[c];
+        Place(blockIdx.x, gridDim.x, width, group(i)).store(b.parts, 0, weight_gradient[i]);
+    }
+}
+
+template <int TOKENS, int MOST_THREADS>
+__global__ void __launch_bounds__(MOST_THREADS) backward_kernel(const Backward b) {
+    await_turn();
+    walk_backward<TOKENS, 1>(b);
+}
+
+// Starts once the products before it have had their turn, so it need not wait for its inputs. It
+// waits at its end, so that later kernels find both done.
+template <int TOKENS, int GROUPS>
+__global__ void __launch_bounds__(BESIDE_THREADS, 65536 / BESIDE_THREADS / BESIDE_REGISTERS)
+    beside_kernel(const Backward b) {
+    walk_backward<TOKENS, GROUPS>(b);
+    await_turn();
 }
 
 int threads_for(int64_t width) {
@@ -108,6 +153,28 @@ int threads_for(int64_t width) {
 
 int resident_blocks(const Device &device, int64_t width) {
     return device.multiprocessors * PM_MAX(1, PM_MIN(8, MAX_THREADS / threads_for(width)));
+}
+
+struct Shape {
+    void (*kernel)(Backward);
+    int tokens_at_once, threads, most_blocks;
+};
+
+template <int TOKENS, int GROUPS> Shape beside_shape(const Device &device) {
+    return {beside_kernel<TOKENS, GROUPS>, TOKENS, BESIDE_THREADS, device.multiprocessors};
+}
+
+Shape backward_shape(const Device &device, int64_t width, bool beside) {
+    const Shape by_groups[] = {beside_shape<4, 1>(device), beside_shape<2, 2>(device),
+                               beside_shape<1, 3>(device), beside_shape<1, 4>(device),
+                               beside_shape<1, 5>(device)};
+    const size_t groups = pm_ceil_div(width / 4, BESIDE_THREADS);
+    if (beside && groups <= PM_COUNT(by_groups)) return by_groups[groups - 1];
+    // A block that is alone on its multiprocessor has registers to spare, and needs more in flight.
+    const int threads = threads_for(width), blocks = resident_blocks(device, width);
+    if (threads > MAX_THREADS / 2 && threads <= DEEP_THREADS)
+        return {backward_kernel<4, DEEP_THREADS>, 4, threads, blocks};
+    return {backward_kernel<2, MAX_THREADS>, 2, threads, blocks};
 }
 
 } // namespace
@@ -126,15 +193,14 @@ void norm_forward(pm_device *base, const pm_norm *op) {
 void norm_backward(pm_device *base, const pm_norm *op, const pm_norm_gradients *gradients) {
     Device &device = cuda_device(base);
     const int tokens = device.batch.tokens;
-    // A block that is alone on its multiprocessor has registers to spare, and needs more in flight.
-    const int threads = threads_for(op->width);
-    const bool deep = threads > MAX_THREADS / 2 && threads <= DEEP_THREADS;
-    const int blocks =
-        PM_MIN(pm_ceil_div(tokens, deep ? 4 : 2), resident_blocks(device, op->width));
+    const pm_products &products = gradients->beside;
+    const bool grouped = start_group(device, products);
+    for (int i = 0; !grouped && i < products.count; i++) matmul(base, &products.each[i]);
+    const Shape shape = backward_shape(device, op->width, grouped);
+    const int blocks = PM_MIN(pm_ceil_div(tokens, shape.tokens_at_once), shape.most_blocks);
     float *parts = reinterpret_cast<float *>(device.work);
-    launch(device, "norm gradient",
-           deep ? backward_kernel<4, DEEP_THREADS> : backward_kernel<2, MAX_THREADS>, blocks,
-           threads, 0, *op, *gradients, tokens, parts);
+    launch(device, "norm gradient", shape.kernel, blocks, shape.threads, 0,
+           Backward{*op, *gradients, tokens, parts});
     add_parts(device,
               {parts, blocks, gradients->accumulate, {gradients->weight}, {int(op->width)}});
 }

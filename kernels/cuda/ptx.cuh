@@ -1,5 +1,6 @@
 // Everything that only a GPU can do: single instructions, and launching a kernel.
-// The emulator in tests/kernels/emulator/ replaces this file, so keep all inline PTX here.
+// The emulator in tests/kernels/emulator/ replaces this file and leaves out matmul*, so keep all
+// other inline PTX here.
 #pragma once
 
 #include <cuda_bf16.h>

@@ -1,4 +1,4 @@
-// Operators on plain vectors: sums in a fixed order, conversions and multiply-add.
+// Operators on plain vectors: sums in a fixed order, halves of fp32 and multiply-add.
 // Each reads and writes its elements once, and its floor is memory bandwidth.
 #include "kernels/cuda/device.cuh"
 #include "kernels/cuda/maths.cuh"
@@ -6,28 +6,35 @@
 namespace {
 
 constexpr int THREADS = 256;
-constexpr int SLICES = 16; // of the parts, one for each warp
+constexpr int MOST_SLICES = 32, SLICE_PARTS = 4;
 constexpr int SUM_THREADS = 1024, SUM_DEPTH = 8;
 
-// A block takes 32 columns.
-__global__ void add_parts_kernel(const PartSums sums, int columns) {
+DEV void add_to(Floats4 &total, const Floats4 &term) {
+    UNROLLED(c, 4) total[c] += term[c];
+}
+
+// A block takes 128 columns, and each of its warps a slice of the parts.
+__global__ void __launch_bounds__(MOST_SLICES *WARP)
+    add_parts_kernel(const PartSums sums, int columns) {
     await_turn();
-    __shared__ float slices[SLICES][WARP];
-    const int lane = threadIdx.x % WARP, slice = threadIdx.x / WARP;
-    int column = blockIdx.x * WARP + lane;
-    float total = 0;
+    __shared__ Floats4 totals[MOST_SLICES][WARP];
+    const int lane = threadIdx.x % WARP, slice = threadIdx.x / WARP, slices = blockDim.x / WARP;
+    int column = 4 * (blockIdx.x * WARP + lane);
+    Floats4 total{};
     if (column < columns) {
 #pragma unroll 8
-        for (int part = slice; part < sums.part_count; part += SLICES)
-            total += sums.parts[int64_t(part) * columns + column];
+        for (int part = slice; part < sums.part_count; part += slices)
+            add_to(total, floats4(sums.parts + int64_t(part) * columns + column));
     }
-    slices[slice][lane] = total;
+    totals[slice][lane] = total;
     __syncthreads();
     if (slice != 0) return;
-    UNROLLED(other, SLICES - 1) total += slices[other + 1][lane];
+    for (int other = 1; other < slices; other++) add_to(total, totals[other][lane]);
     UNROLLED(i, 3) {
-        if (column >= 0 && column < sums.sizes[i])
-            sums.to[i][column] = sums.accumulate ? sums.to[i][column] + total : total;
+        if (column >= 0 && column < sums.sizes[i]) {
+            if (sums.accumulate) add_to(total, floats4(sums.to[i] + column));
+            floats4(sums.to[i] + column) = total;
+        }
         column -= sums.sizes[i];
     }
 }
@@ -72,19 +79,21 @@ struct MultiplyAdd {
     }
 };
 
-struct Narrow {
-    bf16 *to;
+struct Split {
+    pm_halves to;
     const float *from;
     DEV void operator()(int64_t i) const {
-        to[i] = bf16(pack(from[i], 0.f));
+        int16_t rest;
+        split_value(from[i], static_cast<bf16 *>(to.rounded)[i], rest);
+        if (to.rest) to.rest[i] = rest;
     }
 };
 
-struct Widen {
-    float *to;
-    const bf16 *from;
+struct Join {
+    pm_join op;
     DEV void operator()(int64_t i) const {
-        to[i] = unpack(from[i], 0);
+        const int64_t at = i / op.count * op.stride + i % op.count;
+        op.to[i] = join_value(static_cast<const bf16 *>(op.from.rounded)[at], op.from.rest[at]);
     }
 };
 
@@ -92,8 +101,9 @@ struct Widen {
 
 void add_parts(Device &device, const PartSums &sums) {
     const int columns = sums.sizes[0] + sums.sizes[1] + sums.sizes[2];
-    launch(device, "adding partial sums", add_parts_kernel, pm_ceil_div(columns, WARP),
-           SLICES * WARP, 0, sums, columns);
+    const int slices = PM_MIN(pm_ceil_div(sums.part_count, SLICE_PARTS), MOST_SLICES);
+    launch(device, "adding partial sums", add_parts_kernel, pm_ceil_div(columns, 4 * WARP),
+           slices * WARP, 0, sums, columns);
 }
 
 void sum(pm_device *base, const float *values, int64_t count, bool squares, double *total) {
@@ -113,10 +123,10 @@ void multiply_add(pm_device *device, float *to, const float *factors, const floa
     each(device, "multiply-add", count, MultiplyAdd{to, factors, terms});
 }
 
-void to_activations(pm_device *device, void *to, const float *from, int64_t count) {
-    each(device, "conversion to bf16", count, Narrow{static_cast<bf16 *>(to), from});
+void split(pm_device *device, pm_halves to, const float *from, int64_t count) {
+    each(device, "splitting fp32", count, Split{to, from});
 }
 
-void from_activations(pm_device *device, float *to, const void *from, int64_t count) {
-    each(device, "conversion from bf16", count, Widen{to, static_cast<const bf16 *>(from)});
+void join(pm_device *device, const pm_join *op) {
+    each(device, "joining fp32", op->runs * op->count, Join{*op});
 }

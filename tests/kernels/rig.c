@@ -93,6 +93,34 @@ tensor *rig_floats(rig *r, const char *name, tensor_role role, int64_t rows, int
     return rig_tensor(r, (tensor){name, role, FLOATS, rows, .columns = columns});
 }
 
+split_tensor rig_split_tensor(rig *r, const tensor *like) {
+    const int64_t count = like->rows * like->columns;
+    return (split_tensor){
+        rig_tensor(r, (tensor){"rounded", OPAQUE, ACTIVATIONS, 1, .columns = count}),
+        rig_tensor(r, (tensor){"rest", OPAQUE, BYTES, 1, .columns = 2 * count})};
+}
+
+pm_halves rig_split(rig *r, split_tensor to, const tensor *from) {
+    const pm_halves split = {data_of(to.rounded), data_of(to.rest)};
+    r->kernels->split(r->device, split, data_of(from), from->rows * from->columns);
+    return split;
+}
+
+pm_matmul rig_any_product(rig *r) {
+    enum { SIDE = 64 };
+    const tensor *in = rig_tensor(r, (tensor){"beside", INPUT, ACTIVATIONS, SIDE, .columns = SIDE});
+    tensor *out = rig_tensor(r, (tensor){"beside out", OUTPUT, FLOATS, SIDE, .columns = SIDE});
+    for (int i = 0; i < SIDE * SIDE; i++) // exact in bf16
+        in->values[i] = (int)(in->values[i] * 64) / 64.0;
+    for (int i = 0; i < SIDE; i++)
+        for (int j = 0; j < SIDE; j++)
+            for (int k = 0; k < SIDE; k++)
+                want_more(out, i, j, value_at(in, k, i) * value_at(in, k, j));
+    return (pm_matmul){"beside",        SIDE,        SIDE,         SIDE,
+                       rows_of(in),     rows_of(in), rows_of(out), .transpose_a = true,
+                       .fp32_out = true};
+}
+
 void rig_batch(rig *r, const batch_shape *shape, int64_t width, int64_t channels) {
     int64_t listed = 0;
     while (listed < RIG_MAX_LENGTHS - 1 && shape->lengths[listed] > 0) listed++;

@@ -137,6 +137,17 @@ static inline void want_exactly(tensor *t, int64_t row, int64_t column, double v
     if (t) t->want[row * t->columns + column] = value;
 }
 
+// Where an operator takes a pm_halves: two OPAQUE arrays as large as `like`.
+typedef struct {
+    tensor *rounded, *rest;
+} split_tensor;
+
+split_tensor rig_split_tensor(rig *r, const tensor *like);
+pm_halves rig_split(rig *r, split_tensor to, const tensor *from); // a call to the device
+
+// For an operator to carry. The rig checks its result too.
+pm_matmul rig_any_product(rig *r);
+
 typedef void rig_step(rig *r, void *tensors);
 
 void rig_check(rig *r, rig_step *reference, rig_step *calls, void *tensors);

@@ -21,6 +21,7 @@ static const embedding_case cases[] = {
 
 typedef struct {
     tensor *table, *residual, *d_table, *d_residual;
+    split_tensor split;
 } embedding_tensors;
 
 static void reference(rig *r, void *tensors) {
@@ -36,10 +37,10 @@ static void reference(rig *r, void *tensors) {
 static void calls(rig *r, void *tensors) {
     const embedding_tensors *s = tensors;
     int64_t width = r->limits.width;
-    r->kernels->embedding_forward(r->device,
-                                  &(pm_embedding){width, data_of(s->table), data_of(s->residual)});
+    const pm_halves table = rig_split(r, s->split, s->table);
+    r->kernels->embedding_forward(r->device, &(pm_embedding){width, table, data_of(s->residual)});
     r->kernels->embedding_backward(
-        r->device, &(pm_embedding){width, data_of(s->d_table), data_of(s->d_residual)});
+        r->device, &(pm_embedding_gradients){width, data_of(s->d_table), data_of(s->d_residual)});
 }
 
 static void embedding(rig *r) {
@@ -53,6 +54,7 @@ static void embedding(rig *r) {
     r->ids[0] = (int32_t)c->vocabulary - 1;
     embedding_tensors s = {0};
     s.table = rig_floats(r, "table", INPUT, c->vocabulary, c->width);
+    s.split = rig_split_tensor(r, s.table);
     s.residual = rig_floats(r, "residual", OUTPUT, PER_TOKEN, c->width);
     s.d_table = rig_floats(r, "d table", UPDATED, c->vocabulary, c->width);
     s.d_residual = rig_floats(r, "d residual", INPUT, PER_TOKEN, c->width);

@@ -1,5 +1,8 @@
-// The operators on flat arrays: the optimizer, sums, multiply-add and conversions.
+// The operators on flat arrays: the optimizer, sums, multiply-add, and split values.
+#include <float.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "tests/kernels/rig.h"
 
@@ -13,13 +16,13 @@ typedef struct {
     int64_t blocks, step;
     double gradient_squares;
     float clip_norm;
-    bool no_operands, all_zero;
+    bool all_zero;
 } adamw_case;
 
 static const adamw_case adamw_cases[] = {
     {"the first step", .blocks = 1, .step = 1, .gradient_squares = 0.25, .clip_norm = 1},
     {"clipped", .blocks = 7, .step = 3, .gradient_squares = 49, .clip_norm = 2},
-    {"clipping off", .blocks = 33, .step = 100000, .gradient_squares = 49, .no_operands = true},
+    {"clipping off", .blocks = 33, .step = 100000, .gradient_squares = 49},
     {"a gap between tensors", .blocks = 2, .step = 1, .clip_norm = 1, .all_zero = true},
     {"an infinite norm", .blocks = 3, .step = 2, .gradient_squares = INFINITY, .clip_norm = 1},
     {"a norm that is no number", .blocks = 3, .step = 2, .gradient_squares = NAN},
@@ -28,7 +31,8 @@ static const adamw_case adamw_cases[] = {
 
 typedef struct {
     pm_adamw op;
-    tensor *weights, *momentum, *variance, *gradients, *operands, *decays;
+    tensor *weights, *momentum, *variance, *gradients, *decays;
+    split_tensor split;
 } update;
 
 static void adamw_reference(rig *r, void *tensors) {
@@ -46,12 +50,14 @@ static void adamw_reference(rig *r, void *tensors) {
         *m += (gradient - *m) * (1 - op->beta1);
         *v += (gradient * gradient - *v) * (1 - op->beta2);
         *w -= op->rate * (*m / momentum_bias) / (sqrt(*v / variance_bias) + op->epsilon);
-        want_exactly(u->operands, 0, i, *w);
     }
 }
 
 static void adamw_calls(rig *r, void *tensors) {
-    r->kernels->adamw(r->device, &((update *)tensors)->op);
+    update *u = tensors;
+    u->op.weights = rig_split(r, u->split, u->weights);
+    r->kernels->adamw(r->device, &u->op);
+    r->kernels->join(r->device, &(pm_join){data_of(u->weights), u->op.weights, u->op.count, 1, 0});
 }
 
 static void adamw(rig *r) {
@@ -63,8 +69,7 @@ static void adamw(rig *r) {
     u.momentum = rig_floats(r, "momentum", UPDATED, c->blocks, PM_PARAMETER_BLOCK);
     u.variance = rig_floats(r, "variance", UPDATED, c->blocks, PM_PARAMETER_BLOCK);
     u.gradients = rig_floats(r, "gradients", INPUT, c->blocks, PM_PARAMETER_BLOCK);
-    u.operands = rig_tensor(r, (tensor){"operands", role_if(!c->no_operands, UPDATED), ACTIVATIONS,
-                                        1, .columns = count});
+    u.split = rig_split_tensor(r, u.weights);
     u.decays = rig_tensor(r, (tensor){"decays", INPUT, BYTES, 1, .columns = c->blocks});
     tensor *squares = rig_tensor(r, (tensor){"squares", INPUT, DOUBLES, 1, .columns = 1});
     squares->values[0] = c->gradient_squares;
@@ -75,11 +80,9 @@ static void adamw(rig *r) {
     // The rate and epsilon are large so that a fault in any term shows in the weights.
     u.op = (pm_adamw){
         .count = count,
-        .weights = data_of(u.weights),
         .momentum = data_of(u.momentum),
         .variance = data_of(u.variance),
         .gradients = data_of(u.gradients),
-        .operands = data_of(u.operands),
         .decays = data_of(u.decays),
         .gradient_squares = data_of(squares),
         .rate = 0.25F,
@@ -108,8 +111,8 @@ static const array_case array_cases[] = {
 };
 
 typedef struct {
-    tensor *values, *factors, *activations;
-    tensor *sum, *squares, *multiplied, *added, *narrowed, *widened;
+    tensor *values, *factors;
+    tensor *sum, *squares, *multiplied, *added;
 } arrays;
 
 static void arrays_reference(rig *r, void *tensors) {
@@ -120,11 +123,6 @@ static void arrays_reference(rig *r, void *tensors) {
         want_more(a->squares, 0, 0, value * value);
         want_exactly(a->multiplied, 0, i, a->factors->values[i] * a->multiplied->values[i] + value);
         want_more(a->added, 0, i, value);
-        want_exactly(a->widened, 0, i, a->activations->values[i]);
-        float element;
-        encode_element(ACTIVATIONS, a->narrowed->element_bytes, value, &element);
-        want_exactly(a->narrowed, 0, i,
-                     decode_element(ACTIVATIONS, a->narrowed->element_bytes, &element));
     }
 }
 
@@ -136,8 +134,6 @@ static void arrays_calls(rig *r, void *tensors) {
     r->kernels->sum(r->device, values, count, true, data_of(a->squares));
     r->kernels->multiply_add(r->device, data_of(a->multiplied), data_of(a->factors), values, count);
     r->kernels->multiply_add(r->device, data_of(a->added), NULL, values, count);
-    r->kernels->to_activations(r->device, data_of(a->narrowed), values, count);
-    r->kernels->from_activations(r->device, data_of(a->widened), data_of(a->activations), count);
 }
 
 static tensor *array(rig *r, const char *name, tensor_role role, tensor_type type) {
@@ -151,18 +147,65 @@ static void elementwise(rig *r) {
     arrays a = {0};
     a.values = array(r, "values", INPUT, FLOATS);
     a.factors = array(r, "factors", INPUT, FLOATS);
-    a.activations = array(r, "activations", INPUT, ACTIVATIONS);
     a.multiplied = array(r, "multiplied", UPDATED, FLOATS);
     a.added = array(r, "added", UPDATED, FLOATS);
-    a.narrowed = array(r, "narrowed", OUTPUT, ACTIVATIONS);
-    a.widened = array(r, "widened", OUTPUT, FLOATS);
     a.sum = rig_tensor(r, (tensor){"sum", UPDATED, DOUBLES, 1, 1, .gpu_tolerance = 1e-6});
     a.squares = rig_tensor(r, (tensor){"squares", UPDATED, DOUBLES, 1, 1, .gpu_tolerance = 1e-6});
     rig_fill(r, a.values, 1, 3);
     rig_check(r, arrays_reference, arrays_calls, &a);
 }
 
+// What a product reads of a value: the nearest activation, which for a NaN is a NaN.
+static void check_rounded(const rig *r, float value, const void *element) {
+    const double rounded = decode_element(ACTIVATIONS, r->device->activation_bytes, element);
+    if (isnan(value))
+        assert_true(isnan(rounded));
+    else if (!r->device->is_gpu || isinf(value))
+        assert_true(rounded == value);
+    else if (fabsf(value) < FLT_MAX / 2)
+        assert_true(fabs(rounded - value) <= ldexp(1, ilogbf(fmaxf(fabsf(value), FLT_MIN)) - 8));
+}
+
+// Every sign, exponent and leading digits, each with the low halves at which rounding turns.
+static void splitting_loses_no_bit(rig *r) {
+    static const uint32_t lows[] = {0, 1, 0x7fff, 0x8000, 0xffff};
+    enum { COUNT = PM_COUNT(lows) << 16, RUNS = 3, STRIDE = 1001, RUN = 37 };
+    start(r, 1);
+    const size_t bytes = COUNT * sizeof(float);
+    float *values = rig_allocate(4, bytes), *joined = values + COUNT, *runs = joined + COUNT;
+    char *rounded = (char *)(runs + COUNT);
+    for (uint32_t i = 0; i < COUNT; i++)
+        memcpy(values + i, &(uint32_t){i << 16 | lows[i >> 16]}, sizeof(float));
+
+    pm_error err;
+    float *floats = r->kernels->allocate(r->device, PM_DEVICE_MEMORY, 3 * bytes, &err);
+    assert_ok(floats, &err);
+    const pm_halves split = {floats + COUNT, (int16_t *)(floats + 2L * COUNT)};
+    r->kernels->copy(r->device, floats, values, bytes);
+    r->kernels->split(r->device, split, floats, COUNT);
+    r->kernels->copy(r->device, rounded, split.rounded, bytes);
+    r->kernels->zero(r->device, floats, bytes);
+    r->kernels->join(r->device, &(pm_join){floats, split, COUNT, 1, 0});
+    r->kernels->copy(r->device, joined, floats, bytes);
+    r->kernels->join(r->device, &(pm_join){floats, split, RUN, RUNS, STRIDE});
+    r->kernels->copy(r->device, runs, floats, bytes);
+    rig_finish(r);
+    r->kernels->release(r->device, PM_DEVICE_MEMORY, floats);
+
+    for (size_t i = 0; i < COUNT; i++) {
+        check_rounded(r, values[i], rounded + i * r->device->activation_bytes);
+        if (isnan(values[i]))
+            assert_true(isnan(joined[i]));
+        else
+            assert_memory_equal(joined + i, values + i, sizeof(float));
+    }
+    for (size_t run = 0; run < RUNS; run++)
+        assert_memory_equal(runs + run * RUN, values + run * STRIDE, RUN * sizeof(float));
+    free(values);
+}
+
 int main(void) {
-    const case_table tables[] = {CASES(adamw, adamw_cases), CASES(elementwise, array_cases)};
+    const case_table tables[] = {CASES(adamw, adamw_cases), CASES(elementwise, array_cases),
+                                 ONE_CASE(splitting_loses_no_bit)};
     return rig_main(tables, PM_COUNT(tables));
 }

@@ -43,34 +43,99 @@ static void calls(rig *r, void *tensors) {
     r->kernels->matmul(r->device, &((product *)tensors)->op);
 }
 
-static tensor *operand(rig *r, const char *name, int64_t rows, int64_t columns, bool transposed) {
-    const matmul_case *c = r->row;
+static tensor *operand(rig *r, const matmul_case *c, const char *name, int64_t rows,
+                       int64_t columns, bool transposed) {
     return rig_tensor(r, (tensor){name, INPUT, ACTIVATIONS, transposed ? columns : rows,
                                   transposed ? rows : columns, .gap = c->gap, .shift = c->shift});
+}
+
+enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2, FP32_OUT = 4, ACCUMULATE = 8, ALL_CHOICES = 16 };
+
+static product product_of(rig *r, const matmul_case *c, int choices) {
+    product p = {.op = {"test", c->m, c->n, c->k, .transpose_a = choices & TRANSPOSE_A,
+                        .transpose_b = choices & TRANSPOSE_B, .fp32_out = choices & FP32_OUT,
+                        .accumulate = choices & ACCUMULATE}};
+    p.a = operand(r, c, p.op.transpose_a ? "a transposed" : "a", c->m, c->k, p.op.transpose_a);
+    p.b = operand(r, c, p.op.transpose_b ? "b transposed" : "b", c->k, c->n, p.op.transpose_b);
+    p.out = rig_tensor(r, (tensor){"out", sum_role(p.op.accumulate),
+                                   p.op.fp32_out ? FLOATS : ACTIVATIONS, c->m, c->n, .gap = c->gap,
+                                   .shift = c->shift, .noise = 0.1});
+    p.op.a = rows_of(p.a);
+    p.op.b = rows_of(p.b);
+    p.op.out = rows_of(p.out);
+    return p;
 }
 
 static void matmul(rig *r) {
     const matmul_case *c = r->row;
     rig_skip_if_large(c->m * c->n * c->k);
     rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
-    for (int choices = 0; choices < 16; choices++) {
-        product p = {.op = {"test", c->m, c->n, c->k, .transpose_a = choices & 1,
-                            .transpose_b = choices & 2, .fp32_out = choices & 4,
-                            .accumulate = choices & 8}};
-        p.a = operand(r, p.op.transpose_a ? "a transposed" : "a", c->m, c->k, p.op.transpose_a);
-        p.b = operand(r, p.op.transpose_b ? "b transposed" : "b", c->k, c->n, p.op.transpose_b);
-        p.out = rig_tensor(r, (tensor){"out", sum_role(p.op.accumulate),
-                                       p.op.fp32_out ? FLOATS : ACTIVATIONS, c->m, c->n,
-                                       .gap = c->gap, .shift = c->shift, .noise = 0.1});
-        p.op.a = rows_of(p.a);
-        p.op.b = rows_of(p.b);
-        p.op.out = rows_of(p.out);
+    for (int choices = 0; choices < ALL_CHOICES; choices++) {
+        product p = product_of(r, c, choices);
         rig_check(r, reference, calls, &p);
         rig_drop_from(r, p.a);
     }
 }
 
+typedef struct {
+    const char *name;
+    int64_t k, sides[PM_MOST_PRODUCTS][2];
+    int64_t gap, shift;
+} group_case;
+
+// An H100 takes 66 tiles of 256 x 256 in a round, and cuts those of the last into narrower ones.
+static const group_case groups[] = {
+    {"one token", .k = 1, .sides = {{8, 8}}},
+    {"a small layer", .k = 77, .sides = {{40, 128}, {256, 64}, {64, 128}, {128, 8}}, .gap = 8},
+    {"tiles of 64", .k = 130, .sides = {{264, 328}, {136, 160}}},
+    {"tiles of 128", .k = 65, .sides = {{8, 5000}, {520, 200}}, .gap = 16},
+    {"tiles of 192", .k = 3, .sides = {{776, 1400}, {4600, 160}}},
+    {"every width in a full round", .k = 70,
+     .sides = {{4200, 48}, {3000, 128}, {3000, 160}, {8, 9000}}},
+    {"two bands and three rounds", .k = 2, .sides = {{2824, 3080}}},
+    {"results that leave during the next tile", .k = 801, .sides = {{8, 9000}, {8, 9000}}},
+    {"off alignment", .k = 70, .sides = {{64, 64}, {34, 64}}, .shift = 2},
+};
+
+typedef struct {
+    product each[PM_MOST_PRODUCTS];
+    int count;
+    tensor *norm_inputs, *norm_outputs;
+} group;
+
+static void group_reference(rig *r, void *tensors) {
+    group *g = tensors;
+    for (int i = 0; i < g->count; i++) reference(r, &g->each[i]);
+}
+
+// The norm that carries them has a test of its own.
+static void group_calls(rig *r, void *tensors) {
+    const group *g = tensors;
+    pm_matmul ops[PM_MOST_PRODUCTS];
+    for (int i = 0; i < g->count; i++) ops[i] = g->each[i].op;
+    float *in = data_of(g->norm_inputs), *out = data_of(g->norm_outputs);
+    const pm_norm_gradients gradients = {in, out, .weight = out + PM_WIDTH_UNIT,
+                                         .beside = {"test", ops, g->count}};
+    r->kernels->norm_backward(r->device, &(pm_norm){PM_WIDTH_UNIT, 1, in, NULL, in, in},
+                              &gradients);
+}
+
+static void grouped(rig *r) {
+    const group_case *c = r->row;
+    rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
+    group g = {.norm_inputs = rig_floats(r, "norm's inputs", INPUT, 1, PM_WIDTH_UNIT),
+               .norm_outputs = rig_floats(r, "norm's outputs", OPAQUE, 2, PM_WIDTH_UNIT)};
+    for (; g.count < PM_MOST_PRODUCTS && c->sides[g.count][0]; g.count++) {
+        const int64_t *sides = c->sides[g.count];
+        const matmul_case one = {c->name, sides[0], sides[1], c->k, c->gap, c->shift};
+        rig_skip_if_large(one.m * one.n * one.k / 64);
+        g.each[g.count] =
+            product_of(r, &one, TRANSPOSE_A | FP32_OUT | (g.count % 2 ? 0 : ACCUMULATE));
+    }
+    rig_check(r, group_reference, group_calls, &g);
+}
+
 int main(void) {
-    const case_table tables[] = {CASES(matmul, cases)};
+    const case_table tables[] = {CASES(matmul, cases), CASES(grouped, groups)};
     return rig_main(tables, PM_COUNT(tables));
 }

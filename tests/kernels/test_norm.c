@@ -9,7 +9,7 @@ typedef struct {
     batch_shape batch;
     int64_t width;
     gradient_copy copy;
-    bool fresh, accumulate, zero_weights, zero_rows, neighbours;
+    bool fresh, accumulate, zero_weights, zero_rows, neighbours, beside;
 } norm_case;
 
 static const norm_case cases[] = {
@@ -29,6 +29,12 @@ static const norm_case cases[] = {
     {"zero rows", .batch = {{6}}, .width = 96, .zero_rows = true},
     {"neighbours", .batch = {{1, 2, 3, 4, 65}}, .width = 96, .copy = SEPARATE_COPY,
      .neighbours = true},
+    {"beside a product, width 96", .batch = {{1031}}, .width = 96, .beside = true, .fresh = true},
+    {"beside, width 768", .batch = {{301}}, .width = 768, .beside = true, .copy = COPY_IN_PLACE},
+    {"beside, width 1536", .batch = {{7}}, .width = 1536, .beside = true, .zero_weights = true},
+    {"beside, width 2048", .batch = {{7}}, .width = 2048, .beside = true, .accumulate = true},
+    {"beside, width 2560", .batch = {{140}}, .width = 2560, .beside = true, .copy = COPY_IN_PLACE},
+    {"beside, too wide for it", .batch = {{5}}, .width = 2592, .beside = true},
     {"70,000 documents", .batch = {{2, TIMES(70000)}}, .width = 32},
 };
 
@@ -37,6 +43,7 @@ static const norm_case cases[] = {
 typedef struct {
     tensor *weight, *residual, *normed, *inverse_rms;
     tensor *d_normed, *d_residual, *narrowed, *d_weight;
+    pm_matmul product;
 } norm_tensors;
 
 static void reference_token(const norm_tensors *s, int64_t token, int64_t width) {
@@ -83,6 +90,7 @@ static void calls(rig *r, void *tensors) {
         .narrowed = data_of(s->narrowed),
         .weight = data_of(s->d_weight),
         .accumulate = c->accumulate,
+        .beside = {"test", &s->product, c->beside},
     };
     r->kernels->norm_backward(r->device, &op, &gradients);
 }
@@ -103,6 +111,7 @@ static void norm(rig *r) {
     s.d_residual = rig_floats(r, "d residual", sum_role(!c->fresh), PER_TOKEN, width);
     s.d_weight = rig_floats(r, "d weight", sum_role(c->accumulate), 1, width);
     s.d_residual->gpu_tolerance = s.d_weight->gpu_tolerance = BF16_TOLERANCE;
+    if (c->beside) s.product = rig_any_product(r);
     const double tiny[] = {0, -0.0, 1e-30, -1e-30, 1e-42, -1e-17};
     for (size_t i = 0; c->zero_weights && i < PM_COUNT(tiny); i++)
         s.weight->values[7 * i] = tiny[i];

@@ -20,7 +20,7 @@ void *pm_random_array(pm_device *device, int64_t count, bool floats, pm_error *e
         pm_random random = pm_random_start((uint64_t)count, 0);
         for (size_t i = 0; i < period; i++) values[i] = (float)(2 * pm_random_unit(&random) - 1);
         kernels->copy(device, floats ? (void *)array : staged, values, period * sizeof(float));
-        if (!floats) kernels->to_activations(device, array, staged, (int64_t)period);
+        if (!floats) kernels->split(device, (pm_halves){array, NULL}, staged, (int64_t)period);
         for (size_t done = period * element_bytes; done < bytes; done *= 2)
             kernels->copy(device, array + done, array, PM_MIN(done, bytes - done));
     }

@@ -151,9 +151,9 @@ static bool observe_all(session *s, pm_error *err) {
 
 static void queue_summaries(pm_device *device, const pm_buffers *b, int64_t channels) {
     const pm_scan scan = {.channels = channels,
-                          .a_log = b->weights,
-                          .skip = b->weights,
-                          .dt_bias = b->weights,
+                          .a_log = b->whole[PM_A_LOG],
+                          .skip = b->whole[PM_A_LOG],
+                          .dt_bias = b->whole[PM_A_LOG],
                           .u = {b->u.first, channels},
                           .delta = {b->delta.first, channels},
                           .gate = {b->xz.first, 2 * channels},

@@ -9,6 +9,16 @@ pm_limits pm_limits_of(const pm_model *model, int64_t micro_tokens) {
     return (pm_limits){micro_tokens, model->width, model->channels};
 }
 
+int64_t pm_whole_count(const pm_model *model, pm_layer_tensor tensor) {
+    const int64_t counts[PM_LAYER_TENSORS] = {[PM_NORM] = model->width,
+                                              [PM_CONV_WEIGHT] = model->channels * PM_CONV_TAPS,
+                                              [PM_CONV_BIAS] = model->channels,
+                                              [PM_DT_BIAS] = model->channels,
+                                              [PM_A_LOG] = model->channels * PM_STATES,
+                                              [PM_SKIP] = model->channels};
+    return counts[tensor];
+}
+
 int64_t pm_projected_pitch(const pm_model *model) {
     return pm_round_up(model->dt_rank, 8) + 2L * PM_STATES;
 }
@@ -72,8 +82,13 @@ static int64_t column_bytes(const table *t) {
 
 static void take_parameters(table *t, pm_buffers *b) {
     const int64_t count = t->shards.count, operand_bytes = (int64_t)t->device->activation_bytes;
-    b->weights = take(t, count * FLOAT_BYTES);
-    b->operands = operand_bytes == FLOAT_BYTES ? b->weights : take(t, count * operand_bytes);
+    b->weights.rounded = take(t, count * operand_bytes);
+    if (operand_bytes < FLOAT_BYTES)
+        b->weights.rest = take(t, count * (FLOAT_BYTES - operand_bytes));
+    for (pm_layer_tensor tensor = 0; tensor < PM_LAYER_TENSORS; tensor++) {
+        const int64_t copies = t->model->layers + (tensor == PM_NORM);
+        b->whole[tensor] = take(t, copies * pm_whole_count(t->model, tensor) * FLOAT_BYTES);
+    }
     if (t->training) b->gradients = take(t, count * FLOAT_BYTES);
 }
 
@@ -93,7 +108,8 @@ static void take_layers(table *t, pm_buffers *b) {
     const size_t saved_bytes = t->device->kernels->scan_saved_bytes(t->device, t->tokens, channels);
 
     b->residual = take(t, t->tokens * width * FLOAT_BYTES);
-    if (t->training) b->stream = take(t, column * width);
+    for (size_t i = 0; t->training && i < PM_COUNT(b->streams); i++)
+        b->streams[i] = take(t, column * width);
     b->normed = take_slots(t, norms, column * width);
     b->inverse_rms = take_slots(t, norms, t->tokens * FLOAT_BYTES);
     b->xz = take_slots(t, costly, column * 2 * channels);
@@ -130,6 +146,7 @@ static void take_temporaries(table *t, pm_buffers *b) {
     t->used_bytes = start;
     b->logits = take(t, PM_MAX(b->head_tokens, 2) * row_bytes); // two rows hold one in fp32
     t->used_bytes = PM_MAX(t->used_bytes, end);
+    b->logits_floats = (t->used_bytes - start) / FLOAT_BYTES;
 
     b->losses = take(t, t->tokens * FLOAT_BYTES);
     b->hits = take(t, t->tokens * FLOAT_BYTES);

@@ -20,20 +20,22 @@ typedef struct {
 } pm_totals;
 
 typedef struct {
-    float *weights, *gradients;
-    void *operands; // the weights as activations; on the CPU, the weights themselves
+    pm_halves weights;
+    float *whole[PM_LAYER_TENSORS]; // see pm_whole_count: [layers, count], then the last norm's
+    float *gradients;
 
     float *momentum, *variance; // this rank's slices, end to end
     uint8_t *decays;            // for each parameter block
     float *gathered;            // one bucket of all ranks' optimizer state
 
     float *residual;              // [tokens, width]; in the backward pass, its gradient
-    void *stream;                 // [tokens, width]: the gradient that one layer hands to the next
+    void *streams[2];             // [tokens, width]: the gradient that one layer hands to the next
     pm_slots normed, inverse_rms; // these two have one more slot, for the last norm
     pm_slots xz, u, projected, delta, saved, out;
     void *d_out, *d_xz, *d_u, *d_delta, *d_projected;
     void *logits; // of `head_tokens`, in the same memory as the five above
     int64_t head_tokens;
+    int64_t logits_floats; // the room there, through which weights pass between steps
     float *losses, *hits;
 
     pm_flow states, state_gradients, fed_states;
@@ -47,6 +49,9 @@ typedef struct {
 // `context_bytes`. With `memory`, which holds all but the context's bytes, also places the buffers.
 pm_buffers pm_lay_out_buffers(const pm_device *device, const pm_engine_options *options,
                               pm_memory_plan *plan, void *memory);
+
+// The small tensors, which operators read as fp32, are also kept whole. For the others this is 0.
+int64_t pm_whole_count(const pm_model *model, pm_layer_tensor tensor);
 
 pm_limits pm_limits_of(const pm_model *model, int64_t micro_tokens);
 int64_t pm_projected_pitch(const pm_model *model); // dt, B and C, with B on a 16-byte boundary

@@ -5,18 +5,18 @@
 #include "common/memory.h"
 #include "train/engine/parts.h"
 
+// NULL for the weights, which are split.
 static float *buffer_of(const pm_engine *engine, pm_flat_buffer buffer) {
     const pm_buffers *b = &engine->buffers;
-    float *const buffers[] = {[PM_WEIGHTS] = b->weights,
-                              [PM_MOMENTUM] = b->momentum,
-                              [PM_VARIANCE] = b->variance,
-                              [PM_GRADIENTS] = b->gradients};
+    float *const buffers[] = {
+        [PM_MOMENTUM] = b->momentum, [PM_VARIANCE] = b->variance, [PM_GRADIENTS] = b->gradients};
     return buffers[buffer];
 }
 
 static bool check_range(const pm_engine *engine, pm_flat_buffer buffer, int64_t offset,
                         int64_t count, pm_error *err) {
-    if (!buffer_of(engine, buffer)) return pm_fail(err, "this engine was not opened for training");
+    if (buffer != PM_WEIGHTS && !buffer_of(engine, buffer))
+        return pm_fail(err, "this engine was not opened for training");
     const int64_t flat_count = pm_model_flat_count(&engine->model);
     if (offset >= 0 && count >= 0 && count <= flat_count - offset) return true;
     return pm_fail(err, "%" PRId64 " values from %" PRId64 " do not fit a model of %" PRId64, count,
@@ -25,6 +25,46 @@ static bool check_range(const pm_engine *engine, pm_flat_buffer buffer, int64_t 
 
 static void copy_floats(pm_engine *engine, float *to, const float *from, int64_t count) {
     if (count > 0) engine->kernels->copy(engine->device, to, from, (size_t)count * sizeof(float));
+}
+
+static void join_weights(pm_engine *engine, float *to, int64_t offset, int64_t count,
+                         int64_t runs) {
+    const pm_halves from = pm_halves_at(engine->device, engine->buffers.weights, offset);
+    const pm_join op = {to, from, count, runs, engine->offsets.layer_stride};
+    if (count > 0) engine->kernels->join(engine->device, &op);
+}
+
+void pm_refresh_wholes(pm_engine *engine) {
+    if (engine->wholes_are_current) return;
+    const pm_model *model = &engine->model;
+    float *const *whole = engine->buffers.whole;
+    for (pm_layer_tensor tensor = 0; tensor < PM_LAYER_TENSORS; tensor++)
+        join_weights(engine, whole[tensor], engine->offsets.first_layer[tensor],
+                     pm_whole_count(model, tensor), model->layers);
+    join_weights(engine, whole[PM_NORM] + model->layers * model->width, engine->offsets.last_norm,
+                 model->width, 1);
+    engine->wholes_are_current = true;
+}
+
+static void read_weights(pm_engine *engine, int64_t offset, int64_t count, float *values) {
+    const pm_buffers *b = &engine->buffers;
+    for (int64_t done = 0; done < count; done += b->logits_floats) {
+        const int64_t part = PM_MIN(b->logits_floats, count - done);
+        join_weights(engine, b->logits, offset + done, part, 1);
+        copy_floats(engine, values + done, b->logits, part);
+    }
+}
+
+static void write_weights(pm_engine *engine, int64_t offset, int64_t count, const float *values) {
+    const pm_buffers *b = &engine->buffers;
+    for (int64_t done = 0; done < count; done += b->logits_floats) {
+        const int64_t part = PM_MIN(b->logits_floats, count - done);
+        copy_floats(engine, b->logits, values + done, part);
+        engine->kernels->split(engine->device,
+                               pm_halves_at(engine->device, b->weights, offset + done), b->logits,
+                               part);
+    }
+    engine->wholes_are_current = false;
 }
 
 // Brings all ranks' slices of one bucket together, and returns where they are.
@@ -46,7 +86,11 @@ static const float *gather(pm_engine *engine, pm_flat_buffer buffer, const pm_bu
 bool pm_engine_read(pm_engine *engine, pm_flat_buffer buffer, int64_t offset, int64_t count,
                     float *values, pm_error *err) {
     if (!check_range(engine, buffer, offset, count, err)) return false;
-    if (buffer == PM_WEIGHTS || engine->shards.ranks == 1) {
+    if (buffer == PM_WEIGHTS) {
+        if (values) read_weights(engine, offset, count, values);
+        return pm_engine_finish(engine, err);
+    }
+    if (engine->shards.ranks == 1) {
         if (values) copy_floats(engine, values, buffer_of(engine, buffer) + offset, count);
         return pm_engine_finish(engine, err);
     }
@@ -80,12 +124,10 @@ bool pm_engine_write(pm_engine *engine, pm_flat_buffer buffer, int64_t offset, i
     if (!check_range(engine, buffer, offset, count, err)) return false;
     if (buffer == PM_MOMENTUM || buffer == PM_VARIANCE)
         write_slices(engine, buffer_of(engine, buffer), offset, count, values);
+    else if (buffer == PM_WEIGHTS)
+        write_weights(engine, offset, count, values);
     else
         copy_floats(engine, buffer_of(engine, buffer) + offset, values, count);
-    if (buffer == PM_WEIGHTS && count > 0) {
-        const int64_t first = offset - offset % PM_PARAMETER_BLOCK;
-        pm_refresh_operands(engine, first, pm_round_up(offset + count - first, PM_PARAMETER_BLOCK));
-    }
     return pm_engine_finish(engine, err);
 }
 

@@ -32,7 +32,7 @@ static pm_rows from(const pm_engine *engine, pm_rows rows, int64_t row, int64_t 
 }
 
 static pm_rows operand(const pm_engine *engine, const linear *w) {
-    return from(engine, dense(engine->buffers.operands, w->inputs), 0, w->offset);
+    return from(engine, dense(engine->buffers.weights.rounded, w->inputs), 0, w->offset);
 }
 
 static pm_matmul product(const pm_engine *engine, const linear *w, int64_t tokens, pm_rows x,
@@ -69,19 +69,18 @@ static void input_gradient(pm_engine *engine, const linear *w, int64_t tokens, p
     engine->kernels->matmul(engine->device, &op);
 }
 
-static void weight_gradient(pm_engine *engine, const linear *w, int64_t tokens, pm_rows dy,
-                            pm_rows x, bool accumulate) {
-    const pm_matmul op = {.name = w->dw_name,
-                          .m = w->outputs,
-                          .n = w->inputs,
-                          .k = tokens,
-                          .a = dy,
-                          .b = x,
-                          .out = dense(engine->buffers.gradients + w->offset, w->inputs),
-                          .transpose_a = true,
-                          .fp32_out = true,
-                          .accumulate = accumulate};
-    engine->kernels->matmul(engine->device, &op);
+static pm_matmul weight_product(const pm_engine *engine, const linear *w, int64_t tokens,
+                                pm_rows dy, pm_rows x, bool accumulate) {
+    return (pm_matmul){.name = w->dw_name,
+                       .m = w->outputs,
+                       .n = w->inputs,
+                       .k = tokens,
+                       .a = dy,
+                       .b = x,
+                       .out = dense(engine->buffers.gradients + w->offset, w->inputs),
+                       .transpose_a = true,
+                       .fp32_out = true,
+                       .accumulate = accumulate};
 }
 
 // The outputs of in_proj and x_proj, or their gradients, with the parts that are read in place.
@@ -104,6 +103,10 @@ static int64_t offset_of(const pm_engine *engine, int64_t layer, pm_layer_tensor
     return engine->offsets.first_layer[tensor] + layer * engine->offsets.layer_stride;
 }
 
+static const float *whole(const pm_engine *engine, int64_t layer, pm_layer_tensor tensor) {
+    return engine->buffers.whole[tensor] + layer * pm_whole_count(&engine->model, tensor);
+}
+
 static void *slot(pm_slots slots, const pm_pass *pass, int64_t layer) {
     return slots.first +
            (pass->purpose == PM_FOR_GRADIENTS ? (size_t)layer * slots.stride_bytes : 0);
@@ -119,7 +122,7 @@ static pm_norm norm_before(const pm_engine *engine, const pm_pass *pass, int64_t
     const pm_buffers *b = &engine->buffers;
     return (pm_norm){.width = engine->model.width,
                      .epsilon = engine->model.norm_epsilon,
-                     .weight = b->weights + norm_offset(engine, layer),
+                     .weight = whole(engine, layer, PM_NORM),
                      .residual = b->residual,
                      .normed = slot(b->normed, pass, layer),
                      .inverse_rms = slot(b->inverse_rms, pass, layer)};
@@ -153,15 +156,15 @@ static mixer mixer_of(const pm_engine *engine, const pm_pass *pass, int64_t laye
         .normed = dense(slot(b->normed, pass, layer), width),
         .parts = parts,
         .conv = {.channels = channels,
-                 .weight = b->weights + offset_of(engine, layer, PM_CONV_WEIGHT),
-                 .bias = b->weights + offset_of(engine, layer, PM_CONV_BIAS),
+                 .weight = whole(engine, layer, PM_CONV_WEIGHT),
+                 .bias = whole(engine, layer, PM_CONV_BIAS),
                  .x = parts.x,
                  .u = u,
                  .state.in = pm_conv_carry(model, pass->states, layer).in},
         .scan = {.channels = channels,
-                 .a_log = b->weights + offset_of(engine, layer, PM_A_LOG),
-                 .skip = b->weights + offset_of(engine, layer, PM_SKIP),
-                 .dt_bias = b->weights + offset_of(engine, layer, PM_DT_BIAS),
+                 .a_log = whole(engine, layer, PM_A_LOG),
+                 .skip = whole(engine, layer, PM_SKIP),
+                 .dt_bias = whole(engine, layer, PM_DT_BIAS),
                  .u = u,
                  .delta = dense(slot(b->delta, pass, layer), channels),
                  .gate = parts.gate,
@@ -212,11 +215,13 @@ static void layer_forward(pm_engine *engine, const pm_pass *pass, int64_t layer)
 
 void pm_forward(pm_engine *engine, const pm_pass *pass) {
     const pm_buffers *b = &engine->buffers;
-    const pm_embedding embedding = {engine->model.width, b->weights + engine->offsets.embedding,
-                                    b->residual};
+    const pm_embedding embedding = {
+        engine->model.width, pm_halves_at(engine->device, b->weights, engine->offsets.embedding),
+        b->residual};
     const pm_norm last_norm = norm_before(engine, pass, engine->model.layers);
 
     engine->kernels->phase(engine->device, pass->purpose == PM_FOR_STATES ? "states" : "forward");
+    pm_refresh_wholes(engine);
     engine->kernels->load_batch(engine->device, &pass->batch);
     engine->kernels->embedding_forward(engine->device, &embedding);
     for (int64_t layer = 0; layer < engine->model.layers; layer++)
@@ -233,6 +238,12 @@ static linear head_of(const pm_engine *engine) {
 static pm_rows head_input(const pm_engine *engine, const pm_pass *pass, int64_t token) {
     void *normed = slot(engine->buffers.normed, pass, engine->model.layers);
     return from(engine, dense(normed, engine->model.width), token, 0);
+}
+
+// The gradient of what a layer's norm gave, which the norm replaces by that of its input. Layers
+// take turns at two buffers, since out_proj's gradient still reads the one before.
+static pm_rows stream_of(const pm_engine *engine, int64_t layer) {
+    return dense(engine->buffers.streams[layer % 2], engine->model.width);
 }
 
 static void zero_table_gradient(pm_engine *engine, int64_t offset) {
@@ -257,9 +268,10 @@ static void score_chunk(pm_engine *engine, const pm_pass *pass, int64_t first, i
     project(engine, &head, tokens, normed, loss.logits);
     engine->kernels->loss(engine->device, &loss);
     if (!loss.gradient) return;
-    const pm_rows d_normed = from(engine, dense(b->stream, engine->model.width), first, 0);
+    const pm_rows d_normed = from(engine, stream_of(engine, engine->model.layers), first, 0);
     input_gradient(engine, &head, tokens, loss.logits, d_normed);
-    weight_gradient(engine, &head, tokens, loss.logits, normed, accumulate);
+    const pm_matmul d_head = weight_product(engine, &head, tokens, loss.logits, normed, accumulate);
+    engine->kernels->matmul(engine->device, &d_head);
 }
 
 // What score_chunk would leave for tokens that have no target, such as a long prompt.
@@ -268,7 +280,7 @@ static void skip_chunk(pm_engine *engine, const pm_pass *pass, int64_t first, in
     engine->kernels->zero(engine->device, b->losses + first, (size_t)tokens * sizeof(float));
     engine->kernels->zero(engine->device, b->hits + first, (size_t)tokens * sizeof(float));
     if (pass->purpose != PM_FOR_GRADIENTS) return;
-    const pm_rows d_normed = from(engine, dense(b->stream, engine->model.width), first, 0);
+    const pm_rows d_normed = from(engine, stream_of(engine, engine->model.layers), first, 0);
     engine->kernels->zero(engine->device, d_normed.data,
                           (size_t)(tokens * d_normed.pitch) * engine->device->activation_bytes);
 }
@@ -312,16 +324,18 @@ void pm_last_logits(pm_engine *engine, const pm_pass *pass) {
     engine->kernels->matmul(engine->device, &op);
 }
 
-// Takes the gradient of `normed` from the stream, and leaves that of the layer before's output.
-static void norm_backward(pm_engine *engine, const pm_pass *pass, int64_t layer) {
+static void norm_backward(pm_engine *engine, const pm_pass *pass, int64_t layer,
+                          pm_products beside) {
     const pm_buffers *b = &engine->buffers;
     const pm_norm norm = norm_before(engine, pass, layer);
-    const pm_norm_gradients gradients = {.normed = b->stream,
+    void *stream = stream_of(engine, layer).data;
+    const pm_norm_gradients gradients = {.normed = stream,
                                          .residual = b->residual,
                                          .fresh_residual = layer == engine->model.layers,
-                                         .narrowed = layer > 0 ? b->stream : NULL,
+                                         .narrowed = layer > 0 ? stream : NULL,
                                          .weight = b->gradients + norm_offset(engine, layer),
-                                         .accumulate = engine->has_gradients};
+                                         .accumulate = engine->has_gradients,
+                                         .beside = beside};
     engine->kernels->norm_backward(engine->device, &norm, &gradients);
     if (pass->ends_step) pm_gradients_final(engine, norm_offset(engine, layer));
 }
@@ -394,30 +408,35 @@ static void layer_backward(pm_engine *engine, const pm_pass *pass, int64_t layer
     const mixer m = mixer_of(engine, pass, layer);
     const projections d = projections_in(engine, b->d_xz, b->d_projected);
     const int64_t tokens = m.tokens, channels = engine->model.channels;
-    const pm_rows stream = dense(b->stream, engine->model.width);
+    const pm_rows stream = stream_of(engine, layer + 1);
     const pm_rows d_delta = dense(b->d_delta, channels);
     const bool accumulate = engine->has_gradients;
 
     recompute(engine, pass, &m);
     input_gradient(engine, &m.out_proj, tokens, stream, dense(b->d_out, channels));
     scan_backward(engine, pass, &m, &d);
-    weight_gradient(engine, &m.out_proj, tokens, stream, m.scan.out, accumulate);
-    weight_gradient(engine, &m.dt_proj, tokens, d_delta, m.parts.dt, accumulate);
     input_gradient(engine, &m.dt_proj, tokens, d_delta, d.dt);
-    weight_gradient(engine, &m.x_proj, tokens, d.dt_bc, m.conv.u, accumulate);
     conv_backward(engine, pass, &m, &d);
-    weight_gradient(engine, &m.in_proj, tokens, d.xz, m.normed, accumulate);
-    input_gradient(engine, &m.in_proj, tokens, d.xz, stream);
-    norm_backward(engine, pass, layer);
+    input_gradient(engine, &m.in_proj, tokens, d.xz, stream_of(engine, layer));
+
+    // Nothing waits for these, so they go together and hide the norm. The narrowest fills the end.
+    const pm_matmul d_weights[] = {
+        weight_product(engine, &m.x_proj, tokens, d.dt_bc, m.conv.u, accumulate),
+        weight_product(engine, &m.in_proj, tokens, d.xz, m.normed, accumulate),
+        weight_product(engine, &m.out_proj, tokens, stream, m.scan.out, accumulate),
+        weight_product(engine, &m.dt_proj, tokens, d_delta, m.parts.dt, accumulate),
+    };
+    norm_backward(engine, pass, layer,
+                  (pm_products){"weight_gradients+norm", d_weights, PM_COUNT(d_weights)});
 }
 
 void pm_backward(pm_engine *engine, const pm_pass *pass) {
     const pm_buffers *b = &engine->buffers;
-    const pm_embedding embedding = {engine->model.width, b->gradients + engine->offsets.embedding,
-                                    b->residual};
+    const pm_embedding_gradients embedding = {
+        engine->model.width, b->gradients + engine->offsets.embedding, b->residual};
 
     engine->kernels->phase(engine->device, "backward");
-    norm_backward(engine, pass, engine->model.layers);
+    norm_backward(engine, pass, engine->model.layers, (pm_products){0});
     for (int64_t layer = engine->model.layers; layer-- > 0;) layer_backward(engine, pass, layer);
     if (engine->model.untied_head && !engine->has_gradients)
         zero_table_gradient(engine, engine->offsets.embedding);

@@ -28,17 +28,12 @@ void pm_sum_gradients(pm_engine *engine) {
     }
 }
 
-static void *operands_at(const pm_engine *engine, int64_t offset) {
-    const pm_buffers *b = &engine->buffers;
-    if (b->operands == b->weights) return NULL;
-    return (char *)b->operands + (size_t)offset * engine->device->activation_bytes;
-}
-
-void pm_refresh_operands(pm_engine *engine, int64_t offset, int64_t count) {
-    void *operands = operands_at(engine, offset);
-    if (operands)
-        engine->kernels->to_activations(engine->device, operands, engine->buffers.weights + offset,
-                                        count);
+// The links move floats, and only copy them here, so two 16-bit values travel as one.
+static void share_weights(pm_engine *engine, const pm_bucket *bucket) {
+    const pm_halves weights = pm_halves_at(engine->device, engine->buffers.weights, bucket->start);
+    const int64_t floats = bucket->slice_count / (weights.rest ? 2 : 1);
+    engine->links->start_all_gather(engine->links, weights.rounded, floats);
+    if (weights.rest) engine->links->start_all_gather(engine->links, (void *)weights.rest, floats);
 }
 
 void pm_apply_update(pm_engine *engine, const pm_update *update) {
@@ -46,12 +41,11 @@ void pm_apply_update(pm_engine *engine, const pm_update *update) {
     for (int64_t index = 0; index < engine->shards.buckets; index++) {
         const pm_bucket bucket = pm_bucket_of(&engine->shards, index);
         const pm_adamw op = {.count = bucket.slice_count,
-                             .weights = b->weights + bucket.slice_start,
+                             .weights =
+                                 pm_halves_at(engine->device, b->weights, bucket.slice_start),
                              .momentum = b->momentum + bucket.moment_start,
                              .variance = b->variance + bucket.moment_start,
                              .gradients = b->gradients + bucket.slice_start,
-                             .operands =
-                                 engine->links ? NULL : operands_at(engine, bucket.slice_start),
                              .decays = b->decays + bucket.slice_start / PM_PARAMETER_BLOCK,
                              .gradient_squares = &b->totals->gradient_squares,
                              .rate = (float)update->rate,
@@ -62,12 +56,9 @@ void pm_apply_update(pm_engine *engine, const pm_update *update) {
                              .clip_norm = (float)update->clip_norm,
                              .step = update->step};
         engine->kernels->adamw(engine->device, &op);
-        if (engine->links)
-            engine->links->start_all_gather(engine->links, b->weights + bucket.start,
-                                            bucket.slice_count);
+        if (engine->links) share_weights(engine, &bucket);
     }
     engine->gathered_from = NULL;
-    if (!engine->links) return;
-    engine->links->join(engine->links);
-    pm_refresh_operands(engine, 0, engine->shards.count);
+    engine->wholes_are_current = false;
+    if (engine->links) engine->links->join(engine->links);
 }

@@ -36,6 +36,7 @@ struct pm_engine {
     pm_queued_step queue[PM_QUEUED_STEPS];
     int64_t submitted, collected;
 
+    bool wholes_are_current;    // `buffers.whole` holds what the weights hold
     bool has_gradients;         // this step has written to them
     float gradient_scale;       // one over this step's targets
     int64_t unsummed_buckets;   // those below this have not been handed to the links
@@ -83,7 +84,9 @@ void pm_turn_flow(pm_flow *flow); // what left this piece enters the next
 void pm_gradients_final(pm_engine *engine, int64_t offset); // from this offset to the end
 void pm_sum_gradients(pm_engine *engine); // leaves this rank's part of their squares in the totals
 void pm_apply_update(pm_engine *engine, const pm_update *update);
-void pm_refresh_operands(pm_engine *engine, int64_t offset, int64_t count);
+
+// flat_buffers.c
+void pm_refresh_wholes(pm_engine *engine);
 
 // lifetime.c. Both report the device's or the links' first failure.
 bool pm_engine_wait(pm_engine *engine, pm_mark mark, pm_error *err);

@@ -1,8 +1,8 @@
-// Stands in for cuBLASLt: bf16 operands, fp32 sums.
+// Stands in for cuBLASLt and for the kernel of grouped products: bf16 operands, fp32 sums.
 #include <vector>
 
-#include "kernels/cuda/device.cuh"
 #include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/tiles.cuh"
 
 struct Products {};
 
@@ -46,4 +46,25 @@ void matmul(pm_device *, const pm_matmul *op) {
             }
         }
     }
+}
+
+static pm_rows from(pm_rows rows, int64_t elements, size_t element_bytes) {
+    return {static_cast<char *>(rows.data) + elements * element_bytes, rows.pitch};
+}
+
+// Follows the real plan for an H100, so that a tile which it misses or repeats shows.
+bool start_group(Device &device, const pm_products &products) {
+    Tiles tiles;
+    if (!plan_tiles(products, 66, tiles)) return false;
+    for (const Tile *tile = tiles.each; tile < tiles.each + tiles.count; tile++) {
+        pm_matmul part = products.each[tile->product];
+        const int64_t row = tile->row_tile * TILE_SIDE, column = tile->first_box * BOX;
+        part.m = PM_MIN(part.m - row, TILE_SIDE);
+        part.n = PM_MIN(part.n - column, PM_MIN(tile->boxes, TILE_BOXES) * BOX);
+        part.a = from(part.a, row, sizeof(bf16));
+        part.b = from(part.b, column, sizeof(bf16));
+        part.out = from(part.out, row * part.out.pitch + column, sizeof(float));
+        matmul(&device, &part);
+    }
+    return true;
 }

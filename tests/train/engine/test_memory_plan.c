@@ -108,7 +108,7 @@ static void refusals_say_what_to_change(void **state) {
     pm_engine_options options = options_for(SIZE_2_8B);
     options.memory_limit_bytes = 24 * GIB;
     assert_fails(pm_plan_memory(&gpu, &options, &plan, &err), &err, "smaller model");
-    assert_contains(err.message, "needs 47.");
+    assert_contains(err.message, "needs 42.");
     assert_contains(err.message, "24.0 GiB is free under --memory-limit");
 
     options = options_for(SIZE_2_8B);

@@ -67,6 +67,12 @@ template <class X> X __shfl_xor_sync(unsigned, X value, int mask) {
     return emulator::read<X>(emulator::meet_warp(&value, sizeof value)[threadIdx.x % 32 ^ mask]);
 }
 
+inline uint32_t __float_as_uint(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 inline float __uint_as_float(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);

@@ -1,0 +1,288 @@
+// Maths:  out = a' b, or out += a' b, for each product of a group.
+// Shapes: a [k, m] and b [k, n] bf16; out [m, n] fp32. See tiles.cuh.
+// Split:  a block has 128 rows of a tile, a warpgroup 64. A cluster's blocks each load half of b.
+// Bytes:  operands come mostly from L2; the copy engine stores or adds each result once.
+// Floor:  the tensor cores.
+//
+// A tile runs no faster than in cuBLASLt. This kernel gains by filling one product's last round
+// with the next product, and by leaving registers for a kernel that is bound by memory to run
+// beside it. That is why no warps are set apart for loading: four load between their products.
+#include <cuda.h>
+
+#include "kernels/cuda/tiles.cuh"
+
+namespace {
+
+constexpr int THREADS = 256, WARPS = THREADS / WARP, WARP_ROWS = 16;
+constexpr int STAGES = 4, OUTBOXES = 2;
+constexpr int ROW_BYTES = 128; // of every box that is copied
+constexpr int BOX_BYTES = BOX * ROW_BYTES, A_BOXES = 2;
+constexpr int STAGE_BYTES = (A_BOXES + TILE_BOXES) * BOX_BYTES;
+constexpr int OUTBOX_BYTES = WARP_ROWS * ROW_BYTES;
+constexpr int OUTBOXES_AT = STAGES * STAGE_BYTES;
+constexpr int BARRIERS_AT = OUTBOXES_AT + WARPS * OUTBOXES * OUTBOX_BYTES;
+constexpr int SHARED_BYTES = BARRIERS_AT + 2 * STAGES * sizeof(uint64_t);
+
+struct Group {
+    CUtensorMap operands[PM_MOST_PRODUCTS][2], results[PM_MOST_PRODUCTS];
+    int accumulate[PM_MOST_PRODUCTS];
+    Tiles tiles;
+};
+
+} // namespace
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#include "kernels/cuda/matmul_ptx.cuh"
+
+namespace {
+
+constexpr int REGISTERS = (65536 - BESIDE_THREADS * BESIDE_REGISTERS) / THREADS;
+constexpr int FEEDERS = 4;
+
+// Places in shared memory. `step` counts all of a block's steps, through its tiles.
+DEV uint32_t shared_at(unsigned offset) {
+    return shared_address(dynamic_shared<char>()) + offset;
+}
+
+DEV uint32_t stage_of(unsigned step) {
+    return shared_at(step % STAGES * STAGE_BYTES);
+}
+
+DEV uint32_t filled(unsigned step) { // by the feeders
+    return shared_at(BARRIERS_AT + step % STAGES * sizeof(uint64_t));
+}
+
+DEV uint32_t emptied(unsigned step) { // by every warp of both blocks
+    return filled(step) + STAGES * sizeof(uint64_t);
+}
+
+DEV int first_row(Tile tile) {
+    return tile.row_tile * TILE_SIDE + blockIdx.x % 2 * A_BOXES * BOX;
+}
+
+// Keeps one box of every stage full: feeders 0 and 1 those of a, 2 and 3 those of b. Every other
+// round goes down through k, to start with what L2 still holds.
+struct Feeder {
+    const Group &group;
+    const int index;
+    int turn = blockIdx.x / 2, steps_left = 0, k = 0, stride = -BOX;
+    unsigned step = 0;
+    const CUtensorMap *source = nullptr; // none if the tile is too narrow for the box
+    int column = 0, place = 0, expected_bytes = 0;
+
+    DEV void start(Tile tile) {
+        const bool of_b = index >= A_BOXES;
+        const int pair = 2 * (index - A_BOXES), box = of_b ? pair + blockIdx.x % 2 : index;
+        source = !of_b || box < tile.boxes ? &group.operands[tile.product][of_b] : nullptr;
+        column = (of_b ? tile.first_box * BOX : first_row(tile)) + box * BOX;
+        place = (of_b * A_BOXES + box) * BOX_BYTES;
+        expected_bytes = (of_b ? max(min(tile.boxes - pair, 2), 0) : 1) * BOX_BYTES;
+        steps_left = group.tiles.steps;
+        stride = -stride;
+        k = stride > 0 ? 0 : (steps_left - 1) * BOX;
+    }
+    DEV void feed() {
+        if (steps_left == 0) {
+            if (turn >= group.tiles.count) return;
+            start(group.tiles.each[turn]);
+            turn += gridDim.x / 2;
+        }
+        await_phase(emptied(step), ~step / STAGES % 2);
+        if (is_elected()) {
+            arrive_expecting(filled(step), expected_bytes);
+            if (index < A_BOXES)
+                load_box(stage_of(step) + place, *source, k, column, filled(step));
+            else if (source)
+                load_box_for_both(stage_of(step) + place, *source, k, column, filled(step));
+        }
+        step++;
+        steps_left--;
+        k += stride;
+    }
+};
+
+// Sends a warp's rows of a tile through its outboxes, a parcel of 32 columns at a time. All blocks
+// finish their tiles at once, which memory cannot take, so the last parcels wait in registers and
+// leave during the next tile.
+struct Sender {
+    static constexpr int PARCEL_COLUMNS = ROW_BYTES / sizeof(float);
+    static constexpr int HELD = 3, PROMPT = TILE_SIDE / PARCEL_COLUMNS - HELD;
+    using Parcel = uint32_t[PARCEL_COLUMNS / 2];
+
+    const Group &group;
+    const int warp;
+    Parcel held[HELD];
+    Tile tile{};
+    int next = 0, outbox = 0;
+
+    DEV bool has_more() const {
+        return next * PARCEL_COLUMNS < tile.boxes * BOX;
+    }
+    DEV void send(const Parcel &parcel) {
+        const int lane = threadIdx.x % WARP, row = lane / 4;
+        const uint32_t box = shared_at(OUTBOXES_AT + (warp * OUTBOXES + outbox) * OUTBOX_BYTES);
+        if (lane == 0) await_store_reads<OUTBOXES - 1>();
+        __syncwarp();
+        // The swizzle: a row's 16-byte units are numbered xor the row.
+        const uint32_t first = box + row * ROW_BYTES + (lane / 2 % 2 ^ row) * 16 + lane % 2 * 8;
+        UNROLLED(j, 4)
+            UNROLLED(half, 2)
+                store_shared((first ^ 32 * j) + half * 8 * ROW_BYTES, parcel[4 * j + 2 * half],
+                             parcel[4 * j + 2 * half + 1]);
+        publish_shared();
+        __syncwarp();
+        if (lane == 0)
+            store_box(group.results[tile.product], first_row(tile) + warp * WARP_ROWS,
+                      tile.first_box * BOX + next * PARCEL_COLUMNS, box,
+                      group.accumulate[tile.product]);
+        outbox ^= 1;
+    }
+    DEV void send_held() {
+        UNROLLED(i, HELD)
+            if (next == PROMPT + i) send(held[i]);
+        next++;
+    }
+    DEV void finish() {
+        while (has_more()) send_held();
+    }
+    DEV static void wrap(Parcel &parcel, const Sums &sums, int index) {
+        UNROLLED(i, PARCEL_COLUMNS / 2)
+            parcel[i] = bits_of_sum(sums[index * PARCEL_COLUMNS / 2 + i]);
+    }
+    DEV void take(Tile finished, const Sums &sums) {
+        finish();
+        tile = finished;
+        UNROLLED(i, PROMPT) {
+            Parcel parcel;
+            wrap(parcel, sums, i);
+            next = i;
+            if (has_more()) send(parcel);
+        }
+        UNROLLED(i, HELD) wrap(held[i], sums, PROMPT + i);
+        next = PROMPT;
+    }
+};
+
+struct Worker {
+    const Group &group;
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); // known to be uniform
+    const bool feeds = warp / FEEDERS == 1;
+    Feeder feeder{group, warp % FEEDERS};
+    Sender sender{group, warp};
+    unsigned step = 0;
+    Sums sums;
+
+    DEV void release_last_stage(bool on) const {
+        const int lane = threadIdx.x % WARP;
+        arrive_if(on && lane < 2, emptied(step - 1), lane);
+    }
+    template <int BOXES> DEV void sum_tile() {
+        constexpr int K16_UNITS = 16 * ROW_BYTES / 16; // of a descriptor's address
+        int done = 0;
+#pragma unroll 1
+        do {
+            await_phase(filled(step), step / STAGES % 2);
+            const uint64_t a = describe_operand(stage_of(step) + warp / 4 * BOX_BYTES);
+            const uint64_t b = describe_operand(stage_of(step) + A_BOXES * BOX_BYTES);
+            begin_products();
+            UNROLLED(i, BOX / 16)
+                multiply<BOXES * BOX>(sums, a + i * K16_UNITS, b + i * K16_UNITS, i || done);
+            commit_products();
+            await_products<1>();
+            release_last_stage(done > 0);
+            if (feeds && step > 0) feeder.feed();
+            if (done % 4 == 3 && sender.has_more()) sender.send_held();
+            step++;
+        } while (++done < group.tiles.steps);
+        await_products<0>();
+        pin(sums);
+        release_last_stage(true);
+    }
+    DEV void run() {
+#pragma unroll 1
+        for (int i = 0; feeds && i < STAGES; i++) feeder.feed();
+#pragma unroll 1
+        for (int turn = blockIdx.x / 2; turn < group.tiles.count; turn += gridDim.x / 2) {
+            const Tile tile = group.tiles.each[turn];
+            if (tile.boxes == 1)
+                sum_tile<1>();
+            else if (tile.boxes == 2)
+                sum_tile<2>();
+            else if (tile.boxes == 3)
+                sum_tile<3>();
+            else
+                sum_tile<TILE_BOXES>();
+            sender.take(tile, sums);
+        }
+        sender.finish();
+        await_store_reads<0>();
+    }
+};
+
+__global__ void __cluster_dims__(2, 1, 1) __maxnreg__(REGISTERS)
+    group_kernel(const __grid_constant__ Group group) {
+    if (threadIdx.x < STAGES) {
+        start_barrier(filled(threadIdx.x), FEEDERS);
+        start_barrier(emptied(threadIdx.x), 2 * WARPS);
+    }
+    sync_cluster();
+    await_turn();
+    Worker{group}.run();
+    sync_cluster(); // the other block may still arrive at this one's barriers
+}
+
+} // namespace
+#else
+namespace {
+__global__ void group_kernel(const __grid_constant__ Group) {}
+} // namespace
+#endif
+
+namespace {
+
+// Asks the compiled code, not the card.
+bool has_kernel() {
+    cudaFuncAttributes attributes;
+    return cudaFuncGetAttributes(&attributes, group_kernel) == cudaSuccess &&
+           attributes.requiredClusterWidth == 2;
+}
+
+bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns,
+                     bool fp32) {
+    static const auto encode = [] {
+        void *found = nullptr;
+        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
+                                         cudaEnableDefault);
+        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
+    }();
+    const cuuint32_t element_bytes = fp32 ? sizeof(float) : sizeof(bf16);
+    const cuuint64_t sizes[] = {cuuint64_t(columns), cuuint64_t(row_count)};
+    const cuuint64_t pitch_bytes = rows.pitch * element_bytes;
+    const cuuint32_t box[] = {ROW_BYTES / element_bytes, cuuint32_t(fp32 ? WARP_ROWS : BOX)};
+    const cuuint32_t strides[] = {1, 1};
+    return encode &&
+           encode(&map, fp32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+                  2, rows.data, sizes, &pitch_bytes, box, strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}
+
+} // namespace
+
+bool start_group(Device &device, const pm_products &products) {
+    static const bool available = has_kernel();
+    const int clusters = device.multiprocessors / 2;
+    Group group{};
+    if (!available || !plan_tiles(products, clusters, group.tiles)) return false;
+    for (int i = 0; i < products.count; i++) {
+        const pm_matmul &op = products.each[i];
+        group.accumulate[i] = op.accumulate;
+        if (!describe_tensor(group.operands[i][0], op.a, op.k, op.m, false) ||
+            !describe_tensor(group.operands[i][1], op.b, op.k, op.n, false) ||
+            !describe_tensor(group.results[i], op.out, op.m, op.n, true))
+            return false;
+    }
+    launch(device, "a group of products", group_kernel, 2 * PM_MIN(clusters, group.tiles.count),
+           THREADS, SHARED_BYTES, group);
+    return true;
+}

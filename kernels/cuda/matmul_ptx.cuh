@@ -1,0 +1,162 @@
+// Single instructions that only sm_90a has: barriers in shared memory, the tensor copy engine and
+// products by a warpgroup, which is four warps. Shared memory is named by 32-bit addresses.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/ptx.cuh"
+
+// True in one lane of the warp. Unlike a test of the lane, it lets the compiler know that.
+DEV bool is_elected() {
+    int elected;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}"
+                 : "=r"(elected));
+    return elected;
+}
+
+// ---- Barriers. One completes a phase when all have arrived and the expected bytes have come.
+
+DEV void start_barrier(uint32_t barrier, int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+DEV void await_phase(uint32_t barrier, int parity) {
+    asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], "
+                 "%1, 10000000; @!done bra again;}" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
+}
+
+DEV void arrive_expecting(uint32_t barrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+// At the barrier of the same address in one block of the cluster.
+DEV void arrive_if(int on, uint32_t barrier, int block) {
+    asm volatile("{.reg .pred p; .reg .b32 at; setp.ne.b32 p, %0, 0; @p mapa.shared::cluster.u32 "
+                 "at, %1, %2; @p mbarrier.arrive.shared::cluster.b64 _, [at];}" ::"r"(on),
+                 "r"(barrier), "r"(block)
+                 : "memory");
+}
+
+DEV void sync_cluster() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// ---- Copies of one box of a tensor. What lies outside the tensor is read as 0, and not written.
+
+#define LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+DEV void load_box(uint32_t to, const CUtensorMap &from, int row, int column, uint32_t barrier) {
+    asm volatile(LOAD_BOX " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&from), "r"(column),
+                 "r"(row), "r"(barrier)
+                 : "memory");
+}
+
+// To the same address and barrier in both blocks of a cluster.
+DEV void load_box_for_both(uint32_t to, const CUtensorMap &from, int row, int column,
+                           uint32_t barrier) {
+    asm volatile(LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+                 "l"(&from), "r"(column), "r"(row), "r"(barrier), "h"(uint16_t(3))
+                 : "memory");
+}
+
+DEV void store_box(const CUtensorMap &to, int row, int column, uint32_t from, bool add) {
+    if (add)
+        asm volatile("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group "
+                     "[%0, {%1, %2}], [%3];" ::"l"(&to),
+                     "r"(column), "r"(row), "r"(from)
+                     : "memory");
+    else
+        asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group "
+                     "[%0, {%1, %2}], [%3];" ::"l"(&to),
+                     "r"(column), "r"(row), "r"(from)
+                     : "memory");
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Waits until at most PENDING of this thread's stores still read shared memory.
+template <int PENDING> DEV void await_store_reads() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// Lets the copy engine see what this thread wrote to shared memory.
+DEV void publish_shared() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+DEV void store_shared(uint32_t to, uint32_t first, uint32_t second) {
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(first), "r"(second) : "memory");
+}
+
+// ---- Products that run beside the warpgroup. Each warp holds 16 rows of the sums, as mma
+// accumulators (see ptx.cuh) side by side.
+
+using Sums = float[128];
+
+DEV void begin_products() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+DEV void commit_products() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int PENDING> DEV void await_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from reading sums before the wait that precedes this.
+DEV void pin(Sums &sums) {
+    UNROLLED(i, 128) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+DEV uint32_t bits_of_sum(float sum) {
+    uint32_t bits;
+    asm volatile("mov.b32 %0, %1;" : "=r"(bits) : "f"(sum));
+    return bits;
+}
+
+// clang-format off
+#define NAMES_64 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_128 NAMES_64 ", " \
+    "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_192 NAMES_128 ", " \
+    "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define NAMES_256 NAMES_192 ", " \
+    "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
+#define SUMS_64 SIXTEEN(0), SIXTEEN(16)
+#define SUMS_128 SUMS_64, SIXTEEN(32), SIXTEEN(48)
+#define SUMS_192 SUMS_128, SIXTEEN(64), SIXTEEN(80)
+#define SUMS_256 SUMS_192, SIXTEEN(96), SIXTEEN(112)
+#define PRODUCT(n, A, B, ADD) \
+    if constexpr (COLUMNS == n) \
+        asm volatile("{.reg .pred add; setp.ne.b32 add, " ADD ", 0; " \
+                     "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " \
+                     "{" NAMES_##n "}, " A ", " B ", add, 1, 1, 1, 1;}" \
+                     : SUMS_##n : "l"(a), "l"(b), "r"(add))
+// clang-format on
+
+// sums[64 x COLUMNS] = a[64 x 16] b[16 x COLUMNS], added to them with `add`. The operands are
+// descriptors. In both, k runs from row to row in shared memory.
+template <int COLUMNS> DEV void multiply(Sums &sums, uint64_t a, uint64_t b, int add) {
+    PRODUCT(64, "%32", "%33", "%34");
+    PRODUCT(128, "%64", "%65", "%66");
+    PRODUCT(192, "%96", "%97", "%98");
+    PRODUCT(256, "%128", "%129", "%130");
+}
+
+// For boxes of 64 rows of 128 bytes, swizzled as the copy engine leaves them, one after the other.
+DEV uint64_t describe_operand(uint32_t address) {
+    constexpr uint64_t SWIZZLE_128 = 1, EIGHT_ROWS_BYTES = 1024, BOX_BYTES = 8192;
+    return SWIZZLE_128 << 62 | EIGHT_ROWS_BYTES / 16 << 32 | BOX_BYTES / 16 << 16 |
+           (address & 0x3ffff) / 16;
+}

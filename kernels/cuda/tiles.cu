@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <tuple>
+
+#include "kernels/cuda/tiles.cuh"
+
+namespace {
+
+constexpr int BAND_TILES = 8; // a round then covers a square, which shares most
+constexpr int MOST_SIDE = 255 * BOX;
+
+// Times, in steps of a whole tile: about 0.7 us on an H100.
+constexpr double LAUNCH_STEPS = 7, TILE_END_STEPS = 2;
+constexpr double NARROWEST_STEP = 0.4;    // bound by loading
+constexpr double SINGLY_TILE_STEP = 1.15; // with cuBLASLt's unfilled rounds, and nothing beside
+
+bool is_aligned(pm_rows rows, size_t element_bytes) {
+    return (reinterpret_cast<uintptr_t>(rows.data) | rows.pitch * element_bytes) % 16 == 0;
+}
+
+bool suits(const pm_matmul &op) {
+    return op.transpose_a && !op.transpose_b && op.fp32_out && op.n % 4 == 0 &&
+           std::max(op.m, op.n) <= MOST_SIDE && is_aligned(op.a, sizeof(bf16)) &&
+           is_aligned(op.b, sizeof(bf16)) && is_aligned(op.out, sizeof(float));
+}
+
+// Goes in bands across the shorter side, and along the longer one there and back.
+bool add_tiles(const pm_matmul &op, int product, Tiles &tiles) {
+    const int longer = pm_ceil_div(std::max(op.m, op.n), TILE_SIDE);
+    const int shorter = pm_ceil_div(std::min(op.m, op.n), TILE_SIDE);
+    const int band = pm_ceil_div(shorter, std::max((shorter + BAND_TILES / 2) / BAND_TILES, 1));
+    if (tiles.count + longer * shorter > Tiles::MOST) return false;
+    for (int first = 0; first < shorter; first += band)
+        for (int i = 0; i < longer; i++)
+            for (int across = first; across < std::min(first + band, shorter); across++) {
+                const int along = first / band % 2 ? longer - 1 - i : i;
+                const int box = (op.m > op.n ? across : along) * TILE_BOXES;
+                tiles.each[tiles.count++] = {
+                    uint8_t(product), uint8_t(op.m > op.n ? along : across), uint8_t(box),
+                    uint8_t(std::min<int>(TILE_BOXES, pm_ceil_div(op.n, BOX) - box))};
+            }
+    return true;
+}
+
+// Cuts sorted tiles again, into ones of at most `width` boxes. Returns how many, or 0 if there is
+// no room for them.
+int cut_again(const Tile *from, int count, int width, Tile *to, int room) {
+    int made = 0;
+    for (const Tile *tile = from; tile < from + count; tile++)
+        for (int box = tile->first_box; box < tile->first_box + tile->boxes; box++) {
+            Tile *last = made > 0 ? &to[made - 1] : nullptr;
+            if (last && last->product == tile->product && last->row_tile == tile->row_tile &&
+                last->first_box + last->boxes == box && last->boxes < width)
+                last->boxes++;
+            else if (made < room)
+                to[made++] = {tile->product, tile->row_tile, uint8_t(box), 1};
+            else
+                return 0;
+        }
+    return made;
+}
+
+// Spreads an unfilled last round over more clusters, and returns its widest tile's boxes.
+int narrow_last_round(Tiles &tiles, int clusters) {
+    const int start = (tiles.count - 1) / clusters * clusters, count = tiles.count - start;
+    Tile round[Tiles::MOST];
+    std::copy_n(tiles.each + start, count, round);
+    std::sort(round, round + count, [](const Tile &a, const Tile &b) {
+        return std::tie(a.product, a.row_tile, a.first_box) <
+               std::tie(b.product, b.row_tile, b.first_box);
+    });
+    const int room = std::min(clusters, Tiles::MOST - start);
+    for (int width = 1;; width++) // TILE_BOXES always fits
+        if (const int made = cut_again(round, count, width, tiles.each + start, room)) {
+            tiles.count = start + made;
+            return width;
+        }
+}
+
+} // namespace
+
+bool plan_tiles(const pm_products &products, int clusters, Tiles &tiles) {
+    if (products.count == 0 || products.count > PM_MOST_PRODUCTS || clusters == 0) return false;
+    tiles.count = 0;
+    tiles.steps = pm_ceil_div(products.each[0].k, BOX);
+    for (int i = 0; i < products.count; i++) {
+        const pm_matmul &op = products.each[i];
+        if (!suits(op) || op.k != products.each[0].k || !add_tiles(op, i, tiles)) return false;
+    }
+    // A few deep products leave most clusters idle, whereas cuBLASLt cuts them along k.
+    const double tile_steps = tiles.steps + TILE_END_STEPS;
+    const double singly = (products.count + 1) * LAUNCH_STEPS +
+                          SINGLY_TILE_STEP * tiles.count / clusters * tile_steps;
+    const int full_rounds = (tiles.count - 1) / clusters;
+    const double last_round = narrow_last_round(tiles, clusters) / double(TILE_BOXES);
+    return LAUNCH_STEPS + (full_rounds + std::max(last_round, NARROWEST_STEP)) * tile_steps <=
+           singly;
+}
