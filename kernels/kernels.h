@@ -143,14 +143,23 @@ typedef struct {
     pm_carry state;
 } pm_conv_gradients;
 
-// dt = softplus(delta + dt_bias);  h = exp(-dt exp(a_log)) h + dt u B;
-// out = (C.h + skip u) silu(gate).
+// dt = softplus(delta + bias). The scan's backward pass also goes back through this.
+typedef struct {
+    int64_t channels;
+    const float *bias; // [channels]
+    pm_rows delta, dt; // may be the same
+    // Optional: a product that writes `delta` first. A device may fuse it, and then writes only
+    // `dt`.
+    const pm_matmul *product;
+} pm_softplus;
+
+// h = exp(-dt exp(a_log)) h + dt u B;  out = (C.h + skip u) silu(gate).
 // With no `out.data`, forward writes only `state.out` and `decay`, and the batch is one segment.
 typedef struct {
     int64_t channels;
-    const float *a_log;          // [channels, 16]
-    const float *skip, *dt_bias; // [channels]
-    pm_rows u, delta, gate;
+    const float *a_log; // [channels, 16]
+    const float *skip;  // [channels]
+    pm_rows u, dt, gate;
     pm_rows bc;     // 32 columns: B, then C
     pm_rows out;    // backward writes it again unless `out.data` is NULL
     void *saved;    // `scan_saved_bytes` from forward for backward; NULL if none follows
@@ -161,8 +170,8 @@ typedef struct {
 // With no `u.data`, backward writes only `state.in`, needs no `saved`, and the batch is one
 // segment.
 typedef struct {
-    pm_rows out; // read
-    pm_rows u, delta, gate, bc;
+    pm_rows out;                // read
+    pm_rows u, delta, gate, bc; // `delta` and `dt_bias` are those of the softplus
     float *a_log, *skip, *dt_bias;
     bool accumulate; // add to those three
     pm_carry state;
@@ -227,6 +236,7 @@ typedef struct {
     void (*norm_backward)(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
     void (*conv_forward)(pm_device *device, const pm_conv *op);
     void (*conv_backward)(pm_device *device, const pm_conv *op, const pm_conv_gradients *gradients);
+    void (*softplus)(pm_device *device, const pm_softplus *op);
     void (*scan_forward)(pm_device *device, const pm_scan *op);
     void (*scan_backward)(pm_device *device, const pm_scan *op, const pm_scan_gradients *gradients);
     void (*loss)(pm_device *device, const pm_loss *op);

@@ -213,6 +213,14 @@ static void conv_backward(pm_device *device, const pm_conv *op,
          PASS(conv_backward, op, gradients));
 }
 
+static void softplus(pm_device *device, const pm_softplus *op) {
+    cost alone = {"softplus", op->product ? 0 : batch_bytes(device, 2 * op->channels, 0), 0};
+    const pm_products product = {op->product ? op->product->name : NULL, op->product,
+                                 !!op->product};
+    cost all = with_products(device, alone, &product);
+    TIME(all.name, all.bytes, all.flops, PASS(softplus, op));
+}
+
 static void scan_forward(pm_device *device, const pm_scan *op) {
     int64_t summary_columns = 2 * op->channels + PM_STATES;
     double bytes = batch_bytes(device, summary_columns, 0);
@@ -280,6 +288,7 @@ static const pm_kernels profiled_kernels = {
     norm_backward,
     conv_forward,
     conv_backward,
+    softplus,
     scan_forward,
     scan_backward,
     loss,

@@ -59,6 +59,7 @@ void pm_cpu_norm_forward(pm_device *device, const pm_norm *op);
 void pm_cpu_norm_backward(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
 void pm_cpu_conv_forward(pm_device *device, const pm_conv *op);
 void pm_cpu_conv_backward(pm_device *device, const pm_conv *op, const pm_conv_gradients *gradients);
+void pm_cpu_softplus(pm_device *device, const pm_softplus *op);
 void pm_cpu_scan_forward(pm_device *device, const pm_scan *op);
 void pm_cpu_scan_backward(pm_device *device, const pm_scan *op, const pm_scan_gradients *gradients);
 void pm_cpu_loss(pm_device *device, const pm_loss *op);

@@ -166,6 +166,7 @@ static const pm_kernels cpu_kernels = {
     .norm_backward = pm_cpu_norm_backward,
     .conv_forward = pm_cpu_conv_forward,
     .conv_backward = pm_cpu_conv_backward,
+    .softplus = pm_cpu_softplus,
     .scan_forward = pm_cpu_scan_forward,
     .scan_backward = pm_cpu_scan_backward,
     .loss = pm_cpu_loss,

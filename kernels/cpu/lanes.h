@@ -67,6 +67,13 @@ INLINED float softplus(float x) {
     return choose(x < 0, 0, x) + 2 * s * (1 + q * (1.0F / 3 + q * (1.0F / 5 + q * tail)));
 }
 
+// From the softplus itself: 1 - e^-y, by its series where the difference would lose digits.
+INLINED float softplus_slope(float y) {
+    float tail = 1.0F / 24 - y * (1.0F / 120 - y * (1.0F / 720));
+    float series = y * (1 - y * (1.0F / 2 - y * (1.0F / 6 - y * tail)));
+    return choose(y < 0.25F, series, 1 - exp_nonpositive(-y));
+}
+
 INLINED float silu_slope(float x, float sigmoid_of_x) {
     return sigmoid_of_x * (1 + x * (1 - sigmoid_of_x));
 }

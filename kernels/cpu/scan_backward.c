@@ -95,12 +95,12 @@ INLINED void backward_token(const scan_tile *tile, int64_t token, const scan_ste
     lanes d_y, d_input = {0}, d_dt = {0};
     undo_gate(tile, token, step, d->rows, d_y);
     undo_recurrence(tile, token, step, states, d_y, d, d_input, d_dt);
-    const float *u = tile_row(tile, op->u, token), *delta = tile_row(tile, op->delta, token);
-    const float *skip = op->skip + tile->first, *bias = op->dt_bias + tile->first;
+    const float *u = tile_row(tile, op->u, token);
+    const float *skip = op->skip + tile->first;
     float *d_u = tile_row(tile, d->rows->u, token);
     float *d_delta = tile_row(tile, d->rows->delta, token);
     EACH_LANE(i) {
-        float d_raw = (d_dt[i] + d_input[i] * u[i]) * sigmoid(delta[i] + bias[i]);
+        float d_raw = (d_dt[i] + d_input[i] * u[i]) * softplus_slope(step->dt[i]);
         d->chunk.skip[i] += d_y[i] * u[i];
         d->chunk.dt_bias[i] += d_raw;
         d_delta[i] = d_raw;
@@ -124,7 +124,7 @@ VECTORISED static void backward_chunk(const scan_tile *tile, int64_t start, tile
     for (int64_t j = count - 1; j >= 0; j--) {
         int64_t ahead = PM_MAX(start + j - PM_CPU_SCAN_CHUNK, 0);
         prefetch_tile(tile->op->u, ahead, tile->first);
-        prefetch_tile(tile->op->delta, ahead, tile->first);
+        prefetch_tile(tile->op->dt, ahead, tile->first);
         backward_token(tile, start + j, &steps[j], &states[j], d);
     }
     for (int n = 0; n < PM_STATES; n++) EACH_LANE(i) totals->a[n][i] += d->chunk.a.of[n][i];
@@ -158,8 +158,8 @@ VECTORISED static void summarise_tile(const scan_tile *tile, const pm_scan_gradi
         const float *gate = tile_row(tile, tile->op->gate, token);
         const float *d_out = tile_row(tile, gradients->out, token);
         const float *c = pm_cpu_row(tile->op->bc, token) + PM_STATES;
-        lanes dt, d_y;
-        find_dt(tile, token, dt);
+        const float *dt = tile_row(tile, tile->op->dt, token);
+        lanes d_y;
         EACH_LANE(i) d_y[i] = d_out[i] * (gate[i] * sigmoid(gate[i]));
         for (int n = 0; n < PM_STATES; n++) {
             EACH_LANE(i) {

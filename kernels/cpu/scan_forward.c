@@ -24,7 +24,7 @@ VECTORISED static void forward_tile(const scan_tile *tile) {
     for (int64_t token = 0; token < tokens; token++) {
         int64_t ahead = PM_MIN(token + LOOK_AHEAD, tokens - 1);
         prefetch_tile(op->u, ahead, tile->first);
-        prefetch_tile(op->delta, ahead, tile->first);
+        prefetch_tile(op->dt, ahead, tile->first);
         if (op->out.data) prefetch_tile(op->gate, ahead, tile->first);
         if (op->out.data && op->saved && token % PM_CPU_SCAN_CHUNK == 0)
             *saved_state(tile, token) = state;

@@ -55,12 +55,6 @@ INLINED tile_state *saved_state(const scan_tile *tile, int64_t token) {
            token / PM_CPU_SCAN_CHUNK;
 }
 
-INLINED void find_dt(const scan_tile *tile, int64_t token, lanes dt) {
-    const float *delta = tile_row(tile, tile->op->delta, token);
-    const float *bias = tile->op->dt_bias + tile->first;
-    EACH_LANE(i) dt[i] = softplus(delta[i] + bias[i]);
-}
-
 // The state that a token starts from, given the one that the token before it left.
 INLINED const tile_state *state_before(const scan_tile *tile, int64_t token,
                                        const tile_state *left) {
@@ -74,7 +68,7 @@ INLINED void advance(const scan_tile *tile, int64_t token, const tile_state *lef
     const tile_state *before = state_before(tile, token, left);
     const float *u = tile_row(tile, tile->op->u, token), *bc = pm_cpu_row(tile->op->bc, token);
     const float *skip = tile->op->skip + tile->first;
-    find_dt(tile, token, step->dt);
+    memcpy(step->dt, tile_row(tile, tile->op->dt, token), sizeof(lanes));
     lanes input;
     EACH_LANE(i) input[i] = step->dt[i] * u[i];
     EACH_LANE(i) step->y[i] = skip[i] * u[i];

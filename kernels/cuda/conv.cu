@@ -183,9 +183,8 @@ void conv_backward(pm_device *base, const pm_conv *op, const pm_conv_gradients *
     conv.dstate = gradients->state;
     conv.parts = reinterpret_cast<float *>(device.work);
     const pm_matmul *product = gradients->u_product;
-    const int part_count = product && can_fuse_product(conv, *product)
-                               ? walk_with_product(device, conv, *product)
-                               : walk_after_product(device, conv, product);
+    int part_count = product ? walk_with_product(device, conv, *product) : 0;
+    if (part_count == 0) part_count = walk_after_product(device, conv, product);
     if (!gradients->x.data) return;
     add_parts(device, {conv.parts,
                        part_count,

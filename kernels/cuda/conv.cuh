@@ -19,8 +19,8 @@ struct Conv {
     float *parts;
 };
 
-// The backward pass with x_proj's input gradient fused in. Returns the rows left in `conv.parts`.
-bool can_fuse_product(const Conv &conv, const pm_matmul &product);
+// The backward pass with x_proj's input gradient fused in. Returns the rows left in `conv.parts`,
+// or 0 if it cannot fuse this product and has done nothing.
 int walk_with_product(Device &device, const Conv &conv, const pm_matmul &product);
 
 DEV Floats4 load_x(const Conv &conv, int token, int channel) {

@@ -161,6 +161,7 @@ const pm_kernels KERNELS = {
     .norm_backward = norm_backward,
     .conv_forward = conv_forward,
     .conv_backward = conv_backward,
+    .softplus = softplus_forward,
     .scan_forward = scan_forward,
     .scan_backward = scan_backward,
     .loss = loss,

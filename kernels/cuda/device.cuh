@@ -53,6 +53,11 @@ void launch(Device &device, const char *name, void (*kernel)(Parameters...), int
           name);
 }
 
+// Whether every row starts on a 16-byte boundary.
+inline bool is_aligned(pm_rows rows, size_t element_bytes) {
+    return (reinterpret_cast<uintptr_t>(rows.data) | rows.pitch * element_bytes) % 16 == 0;
+}
+
 // Hands out aligned arrays from one block of memory. From a null base it only counts bytes.
 struct Carver {
     char *base;
@@ -103,6 +108,7 @@ void norm_forward(pm_device *device, const pm_norm *op);
 void norm_backward(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
 void conv_forward(pm_device *device, const pm_conv *op);
 void conv_backward(pm_device *device, const pm_conv *op, const pm_conv_gradients *gradients);
+void softplus_forward(pm_device *device, const pm_softplus *op);
 void scan_forward(pm_device *device, const pm_scan *op);
 void scan_backward(pm_device *device, const pm_scan *op, const pm_scan_gradients *gradients);
 void loss(pm_device *device, const pm_loss *op);

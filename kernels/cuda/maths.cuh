@@ -97,6 +97,12 @@ DEV float softplus(float x) {
     return fmaf(e, series, fmaxf(x, 0.f));
 }
 
+// From the softplus itself: 1 - e^-y. That loses its digits for tiny y, where y is the answer; so
+// it is raised by its own error, and the smaller is taken. The relative error is below 7e-4.
+DEV float softplus_slope(float y) {
+    return fminf(y, 1.00000024f - fast_exp2(-LOG2E * y));
+}
+
 struct Add {
     template <class X> DEV X operator()(X a, X b) const {
         return a + b;

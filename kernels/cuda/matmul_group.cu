@@ -32,7 +32,7 @@ struct Group {
 } // namespace
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "kernels/cuda/matmul_ptx.cuh"
+#include "kernels/cuda/hopper.cuh"
 
 namespace {
 
@@ -182,8 +182,8 @@ struct Worker {
 #pragma unroll 1
         do {
             await_phase(filled(step), step / STAGES % 2);
-            const uint64_t a = describe_operand(stage_of(step) + warp / 4 * BOX_BYTES);
-            const uint64_t b = describe_operand(stage_of(step) + A_BOXES * BOX_BYTES);
+            const uint64_t a = describe_boxes(stage_of(step) + warp / 4 * BOX_BYTES);
+            const uint64_t b = describe_boxes(stage_of(step) + A_BOXES * BOX_BYTES);
             begin_products();
             UNROLLED(i, BOX / 16)
                 multiply<BOXES * BOX>(sums, a + i * K16_UNITS, b + i * K16_UNITS, i || done);
@@ -240,11 +240,17 @@ __global__ void group_kernel(const __grid_constant__ Group) {}
 
 namespace {
 
-// Asks the compiled code, not the card.
-bool has_kernel() {
+// Those that run at once, or 0 if this card got the empty kernel.
+int count_clusters() {
     cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, group_kernel) == cudaSuccess &&
-           attributes.requiredClusterWidth == 2;
+    const cudaLaunchConfig_t config{2, THREADS, SHARED_BYTES, nullptr, nullptr, 0};
+    int clusters = 0;
+    if (cudaFuncGetAttributes(&attributes, group_kernel) == cudaSuccess &&
+        attributes.requiredClusterWidth == 2 &&
+        cudaFuncSetAttribute(group_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             SHARED_BYTES) == cudaSuccess)
+        cudaOccupancyMaxActiveClusters(&clusters, group_kernel, &config);
+    return clusters;
 }
 
 bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns,
@@ -270,10 +276,9 @@ bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t 
 } // namespace
 
 bool start_group(Device &device, const pm_products &products) {
-    static const bool available = has_kernel();
-    const int clusters = device.multiprocessors / 2;
+    static const int clusters = count_clusters(); // a process has one GPU
     Group group{};
-    if (!available || !plan_tiles(products, clusters, group.tiles)) return false;
+    if (!plan_tiles(products, clusters, group.tiles)) return false;
     for (int i = 0; i < products.count; i++) {
         const pm_matmul &op = products.each[i];
         group.accumulate[i] = op.accumulate;

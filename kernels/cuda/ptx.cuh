@@ -1,6 +1,6 @@
 // Everything that only a GPU can do: single instructions, and launching a kernel.
-// The emulator in tests/kernels/emulator/ replaces this file and leaves out matmul*, so keep all
-// other inline PTX here.
+// The emulator in tests/kernels/emulator/ replaces this file and leaves out hopper.cuh, so keep
+// all other inline PTX here.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -35,7 +35,7 @@ cudaError_t start_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigne
 }
 
 template <class X> DEV X *dynamic_shared() {
-    extern __shared__ uint4 dynamic_shared_memory[];
+    extern __shared__ __align__(1024) uint4 dynamic_shared_memory[];
     return reinterpret_cast<X *>(dynamic_shared_memory);
 }
 

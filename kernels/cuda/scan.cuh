@@ -6,7 +6,7 @@
 // the thread's two channels, and columns 2q, 2q + 1, 2q + 8 and 2q + 9 its states.
 //
 // The four lanes with the same g, a quad, share their channels. What is computed once for a token
-// and channel (softplus, gate, stores) is divided among them: lane q owns tokens 2q and 2q + 1 of
+// and channel (dt u, gate, stores) is divided among them: lane q owns tokens 2q and 2q + 1 of
 // each chunk. That is again an accumulator's layout, of channels by tokens.
 #pragma once
 
@@ -25,8 +25,8 @@ constexpr int SCAN_THREADS = 128;
 struct Scan {
     int tokens, channels, tiles;
     const Piece *pieces; // one for each `tiles` blocks
-    const float *a_log, *skip, *dt_bias;
-    Rows u, delta, gate, bc, out;
+    const float *a_log, *skip;
+    Rows u, dt, gate, bc, out;
     Rows dout, du, ddelta, dgate, dbc;
     pm_carry state, dstate;
 
@@ -68,7 +68,7 @@ struct Lane {
 using Own = Floats4;             // [e]: channel e / 2, token 2q + e % 2
 using State = Array<Floats4, 2>; // [j][e]: channel e / 2, state 8j + 2q + e % 2
 using Row = Array<Pair, 36>;     // a token's tile, padded against bank conflicts
-enum Input { U, DELTA, GATE, DOUT };
+enum Input { U, DT, GATE, DOUT };
 
 // Indexed by 2j + channel: as it stands, the `a` operand of an mma that sums over states.
 DEV Pairs4 pack(const State &s) {
@@ -118,11 +118,10 @@ DEV State load_a(const Scan &scan, Lane me) {
 
 struct Weights {
     State rate; // A log2(e)
-    float dt_bias[2], skip[2];
+    float skip[2];
 
     DEV Weights(const Scan &scan, Lane me) : rate(load_a(scan, me)) {
         EACH_STATE(j, e) rate[j][e] *= LOG2E;
-        UNROLLED(c, 2) dt_bias[c] = scan.dt_bias[me.channel + c];
         UNROLLED(c, 2) skip[c] = scan.skip[me.channel + c];
     }
     DEV State decay(float dt0, float dt1) const {

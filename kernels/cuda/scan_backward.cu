@@ -2,7 +2,7 @@
 // Shapes: as forward; the gradients of B and C leave as bf16 partial sums for each tile.
 // Split:  see scan.cuh. A chunk is replayed from its checkpoint into registers, then unwound.
 // Bytes:  for each token and channel, reads 12 and writes 9.
-// Floor:  instruction issue. The kernel is at the register limit: check -Xptxas -v after any edit.
+// Floor:  instruction issue. The kernel is at the register limit: any edit can move its time by 4%.
 //
 // h and g accumulate in fp32; products take bf16 operands. mma does the outer products and every
 // sum over states or channels, by two tricks:
@@ -119,8 +119,8 @@ DEV void sum_channels(const Scan &scan, const Stage &stage, int first, int end, 
     }
 }
 
-// Fetches a piece's chunks from last to first. Warp i reads input i. delta comes one chunk before
-// the rest, so that a replay finds its dt ready.
+// Fetches a piece's chunks from last to first. Warp i reads input i. dt comes one chunk before
+// the rest, so that a replay finds it shared out.
 struct Reader {
     const char *rows;
     int pitch_bytes;
@@ -129,15 +129,15 @@ struct Reader {
     const Pairs4 *checkpoint;
 
     DEV Reader(const Scan &scan, const Piece &piece, int first, Lane me)
-        : lowest(piece.start + (me.warp == DELTA)),
+        : lowest(piece.start + (me.warp == DT)),
           lowest_checkpoint(piece.start + !has_first_checkpoint(piece)),
           checkpoint(checkpoint_of(scan, first, me)) {
-        const Rows input = me.warp == U       ? scan.u
-                           : me.warp == DELTA ? scan.delta
-                           : me.warp == GATE  ? scan.gate
-                                              : scan.dout;
+        const Rows input = me.warp == U      ? scan.u
+                           : me.warp == DT   ? scan.dt
+                           : me.warp == GATE ? scan.gate
+                                             : scan.dout;
         pitch_bytes = input.pitch_bytes;
-        rows = input.at<char>(first - (me.warp == DELTA ? CHUNK : 0) + me.lane / 8,
+        rows = input.at<char>(first - (me.warp == DT ? CHUNK : 0) + me.lane / 8,
                               me.tile * TILE + me.lane % 8 * 8);
     }
     // `tokens` of the chunk at `first` exist.
@@ -145,7 +145,7 @@ struct Reader {
         UNROLLED(i, 2) {
             const int t = 4 * i + me.lane / 8;
             copy_async<16>(&to.in[me.warp][t][me.lane % 8 * 4], rows + 4 * i * pitch_bytes,
-                           first >= lowest && (me.warp == DELTA || t < tokens));
+                           first >= lowest && (me.warp == DT || t < tokens));
         }
         const int t = threadIdx.x / 16;
         Pairs4 &row = (me.g & 2 ? to.C : to.B)[t / 2][t % 2 * 16 + me.g % 2 * 8 + t];
@@ -163,14 +163,12 @@ DEV State entering_gradient(const Scan &scan, const Piece &piece, Lane me) {
     return load_state(ends_batch(scan, piece) ? scan.dstate.out : nullptr, me);
 }
 
-// What goes into the softplus for the piece's last chunk, which the reader does not fetch.
-DEV Own load_last_delta(const Scan &scan, const Weights &weights, int own, int end, Lane me) {
-    Own biased;
-    UNROLLED(e, 4) {
-        const Pair *delta = scan.delta.at<Pair>(own + e % 2, me.channel);
-        biased[e] = own + e % 2 < end ? unpack(*delta, e / 2) + weights.dt_bias[e / 2] : -INFINITY;
-    }
-    return biased;
+// That of the piece's last chunk, which the reader does not fetch.
+DEV Own load_last_dt(const Scan &scan, int own, int end, Lane me) {
+    Own dt;
+    UNROLLED(e, 4)
+        dt[e] = own + e % 2 < end ? unpack(*scan.dt.at<Pair>(own + e % 2, me.channel), e / 2) : 0;
+    return dt;
 }
 
 DEV void store_parameter_parts(const Scan &scan, const Weights &weights, State dA,
@@ -200,8 +198,7 @@ __global__ void __launch_bounds__(SCAN_THREADS, 2) backward_kernel(const Scan sc
     walk.dA = {};
     walk.A = pack(load_a(scan, me));
     float dskip[2] = {}, dbias[2] = {};
-    Own biased = load_last_delta(scan, weights, last + 2 * me.q, end, me), dt;
-    UNROLLED(e, 4) dt[e] = softplus(biased[e]);
+    Own dt = load_last_dt(scan, last + 2 * me.q, end, me);
     shared.dt[me.q][me.quad] = dt;
 
     int turn = 0;
@@ -209,24 +206,21 @@ __global__ void __launch_bounds__(SCAN_THREADS, 2) backward_kernel(const Scan sc
         Stage &now = shared.stages[turn], &other = shared.stages[turn ^ 1];
         await_copies<0>();
         __syncthreads();
-        const Own u = load_own(now.in[U], me), next_delta = load_own(now.in[DELTA], me);
+        const Own u = load_own(now.in[U], me), next_dt = load_own(now.in[DT], me);
         const Own gate = load_own(now.in[GATE], me), dout = load_own(now.in[DOUT], me);
         walk.h[0] = now.checkpoint[threadIdx.x];
         reader.fetch(other, scan, piece.start, first - CHUNK, CHUNK, me);
         sum_channels(scan, other, first + CHUNK, end, me); // the chunk unwound before, if any
 
-        Own y, dy, dgate, out, slope, next_dt;
+        Own y, dy, dgate, out;
         UNROLLED(c, 2) walk.drive[c] = pack(dt[2 * c] * u[2 * c], dt[2 * c + 1] * u[2 * c + 1]);
         UNROLLED(e, 4) y[e] = weights.skip[e / 2] * u[e];
         replay(walk, y, weights, now, shared.dt, me);
         UNROLLED(e, 4) {
-            const float open = sigmoid(gate[e]), gated = dout[e] * open;
-            slope[e] = fast_exp2(LOG2E * (biased[e] - dt[e])); // the sigmoid of `biased`
-            biased[e] = next_delta[e] + weights.dt_bias[e / 2];
-            next_dt[e] = softplus(biased[e]);
-            dy[e] = gated * gate[e];
-            dgate[e] = (gated + dy[e] - dy[e] * open) * y[e];
-            out[e] = y[e] * gate[e] * open;
+            const float open = sigmoid(gate[e]), silu = gate[e] * open;
+            dy[e] = dout[e] * silu;
+            dgate[e] = fmaf(open, dout[e] - dy[e], dy[e]) * y[e];
+            out[e] = y[e] * silu;
             dskip[e / 2] += dy[e] * u[e];
         }
         UNROLLED(c, 2) walk.drive[2 + c] = pack(dy[2 * c], dy[2 * c + 1]);
@@ -243,7 +237,7 @@ __global__ void __launch_bounds__(SCAN_THREADS, 2) backward_kernel(const Scan sc
         unwind(walk, gB, gA, now, shared, me);
         UNROLLED(e, 4) {
             du[e] = gB[e] * dt[e] + weights.skip[e / 2] * dy[e];
-            ddelta[e] = (gA[e] + gB[e] * u[e]) * slope[e];
+            ddelta[e] = (gA[e] + gB[e] * u[e]) * softplus_slope(dt[e]);
             dbias[e / 2] += ddelta[e];
         }
         store_own(scan.du, own, end, me, du);

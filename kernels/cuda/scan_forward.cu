@@ -1,5 +1,5 @@
-// Maths:  dt = softplus(delta + bias);  h = exp(dt A) h + dt u B;  out = (C.h + skip u) silu(gate).
-// Shapes: u, delta, gate, out [tokens, channels] bf16; B and C [tokens, 32] bf16; h in fp32.
+// Maths:  h = exp(dt A) h + dt u B;  out = (C.h + skip u) silu(gate).
+// Shapes: u, dt, gate, out [tokens, channels] bf16; B and C [tokens, 32] bf16; h in fp32.
 // Split:  see scan.cuh. Inputs arrive in shared memory two stages of 16 tokens ahead.
 // Bytes:  for each token and channel, reads 6 and writes 2, and 4 of checkpoints.
 // Floor:  the exponential unit: one exp for each token, channel and state.
@@ -22,7 +22,7 @@ using Steps = Floats4[33];
 // Eight threads fetch each token.
 template <Pass PASS> DEV void fetch(Stage &to, const Scan &scan, int first, int end, Lane me) {
     const int row = threadIdx.x / 8, column = threadIdx.x % 8, token = first + row;
-    const Rows arrays[] = {PASS == GRADIENT_SUMMARY ? scan.dout : scan.u, scan.delta, scan.gate};
+    const Rows arrays[] = {PASS == GRADIENT_SUMMARY ? scan.dout : scan.u, scan.dt, scan.gate};
     UNROLLED(i, PASS == STATE_SUMMARY ? 2 : 3)
         copy_async<16>(&to.in[i][row][4 * column],
                        arrays[i].template at<Pairs4>(token, me.tile * TILE + 8 * column),
@@ -41,12 +41,10 @@ DEV void widen_bc(Stage &stage) {
         reinterpret_cast<Floats2 *>(lanes + i)[column / 2 % 2] = {values[2 * i], values[2 * i + 1]};
 }
 
-// `left` counts the tokens from the thread's first own one to the piece's end.
-template <Pass PASS>
-DEV void share_steps(Steps *steps, const Own (&in)[3], const Weights &weights, int left, Lane me) {
-    Own dt, drive; // past the end dt is 0, which leaves the state alone
-    UNROLLED(e, 4)
-        dt[e] = softplus(e % 2 < left ? in[DELTA][e] + weights.dt_bias[e / 2] : -INFINITY);
+// Past the piece's end dt is fetched as 0, which leaves the state alone.
+template <Pass PASS> DEV void share_steps(Steps *steps, const Own (&in)[3], Lane me) {
+    const Own &dt = in[DT];
+    Own drive;
     UNROLLED(e, 4)
         drive[e] = in[U][e] * (PASS == GRADIENT_SUMMARY ? silu_of_twice(in[GATE][e] / 2) : dt[e]);
     UNROLLED(i, 2) steps[2 * me.q + i][me.quad] = {dt[i], dt[2 + i], drive[i], drive[2 + i]};
@@ -86,8 +84,9 @@ DEV State entering_state(const Scan &scan, const Piece &piece, Lane me) {
     return load_state(piece.start == 0 ? scan.state.in : nullptr, me);
 }
 
-template <Pass PASS>
-__global__ void __launch_bounds__(SCAN_THREADS, 3) forward_kernel(const Scan scan, bool whole) {
+template <Pass PASS, int RESIDENT_BLOCKS = 3>
+__global__ void __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
+    forward_kernel(const Scan scan, bool whole) {
     await_turn();
     __shared__ Stage stages[STAGES];
     __shared__ Steps steps[STAGE_TOKENS];
@@ -118,8 +117,7 @@ __global__ void __launch_bounds__(SCAN_THREADS, 3) forward_kernel(const Scan sca
         stage = stage == STAGES - 1 ? 0 : stage + 1;
 
         const int own = first + 2 * me.q;
-        UNROLLED(k, 2)
-            share_steps<PASS>(steps + k * CHUNK, in[k], weights, end - own - k * CHUNK, me);
+        UNROLLED(k, 2) share_steps<PASS>(steps + k * CHUNK, in[k], me);
         __syncwarp();
         UNROLLED(k, 2) {
             const int chunk = first + k * CHUNK;
@@ -161,7 +159,11 @@ void scan_forward(pm_device *base, const pm_scan *op) {
     Device &device = cuda_device(base);
     const Scan scan = describe_scan(device, *op);
     summarize_pieces(device, scan, STATE_SUMMARY, !op->out.data || op->decay, op->decay);
+    // A fourth block adds speed but slows each, so it needs enough work to outlast a long document.
+    constexpr int64_t LONG_TOKENS = 2048;
+    const bool crowded =
+        int64_t(scan.tokens) * scan.tiles >= LONG_TOKENS * 4 * device.multiprocessors;
     if (op->out.data)
-        launch(device, "scan", forward_kernel<OUTPUT>,
+        launch(device, "scan", crowded ? forward_kernel<OUTPUT, 4> : forward_kernel<OUTPUT>,
                int64_t(device.batch.piece_count) * scan.tiles, SCAN_THREADS, 0, scan, false);
 }

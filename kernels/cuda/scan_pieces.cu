@@ -113,9 +113,8 @@ Scan describe_scan(Device &device, const pm_scan &op) {
     scan.pieces = device.batch.pieces;
     scan.a_log = op.a_log;
     scan.skip = op.skip;
-    scan.dt_bias = op.dt_bias;
     scan.u = op.u;
-    scan.delta = op.delta;
+    scan.dt = op.dt;
     scan.gate = op.gate;
     scan.bc = op.bc;
     scan.out = op.out;

@@ -13,10 +13,6 @@ constexpr double LAUNCH_STEPS = 7, TILE_END_STEPS = 2;
 constexpr double NARROWEST_STEP = 0.4;    // bound by loading
 constexpr double SINGLY_TILE_STEP = 1.15; // with cuBLASLt's unfilled rounds, and nothing beside
 
-bool is_aligned(pm_rows rows, size_t element_bytes) {
-    return (reinterpret_cast<uintptr_t>(rows.data) | rows.pitch * element_bytes) % 16 == 0;
-}
-
 bool suits(const pm_matmul &op) {
     return op.transpose_a && !op.transpose_b && op.fp32_out && op.n % 4 == 0 &&
            std::max(op.m, op.n) <= MOST_SIDE && is_aligned(op.a, sizeof(bf16)) &&

@@ -54,6 +54,8 @@ static const conv_case cases[] = {
     {"product, neighbours", .batch = {{1, 2, 3, 4, 65}}, .channels = 128, .depth = 192,
      .neighbours = true, .accumulate = true},
     {"product, 9001 tokens", .batch = {{5003, 1, 3997}}, .channels = 256, .depth = 80},
+    {"product, short blocks at the end", .batch = {{1700, 3}}, .channels = 5120, .depth = 80,
+     .dense = true},
     {"product of an odd depth", .batch = {{9, 70}}, .channels = 128, .depth = 36, .dense = true},
     {"product, carried", .batch = {{9, 70}}, .channels = 128, .depth = 80, CARRIED},
     {"x at 120", .batch = {{40, 3, 90}}, .extreme = true},

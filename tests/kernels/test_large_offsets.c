@@ -7,6 +7,7 @@
 
 enum {
     CHANNELS = 4096,
+    DEPTH = 96,
     WIDTH = 2560,
     VOCABULARY = 50280,
     LAST_TOKENS = 21,
@@ -19,7 +20,7 @@ typedef struct {
     int64_t tokens;
     pm_rows arrays[MAX_ARRAYS];
     float *parameters, *sums; // room for any operator's parameters, and three of their gradients
-    void *saved;
+    void *saved, *factors;
 } workspace;
 
 typedef struct {
@@ -45,8 +46,8 @@ static void conv_calls(rig *r, const workspace *w) {
 static void scan_calls(rig *r, const workspace *w) {
     const pm_rows *a = w->arrays;
     const float *parameters = w->parameters;
-    pm_scan op = {CHANNELS,      parameters,   parameters, parameters,  .u = a[0],
-                  .delta = a[0], .gate = a[0], .bc = a[1], .out = a[2], .saved = w->saved};
+    pm_scan op = {CHANNELS,     parameters, parameters,  .u = a[0],        .dt = a[8],
+                  .gate = a[0], .bc = a[1], .out = a[2], .saved = w->saved};
     pm_scan_gradients gradients = {
         .out = a[0],
         .u = a[3],
@@ -57,9 +58,23 @@ static void scan_calls(rig *r, const workspace *w) {
         .skip = w->sums + PARAMETERS,
         .dt_bias = w->sums + 2L * PARAMETERS,
     };
+    r->kernels->softplus(r->device, &(pm_softplus){CHANNELS, parameters, a[0], a[8], NULL});
     r->kernels->scan_forward(r->device, &op);
     op.out = a[7];
     r->kernels->scan_backward(r->device, &op, &gradients);
+}
+
+static void fused_calls(rig *r, const workspace *w) {
+    const pm_rows *a = w->arrays;
+    const pm_matmul dt_proj = {"dt_proj", w->tokens,           CHANNELS, DEPTH,
+                               a[1],      {w->factors, DEPTH}, a[2],     .transpose_b = true};
+    const pm_matmul x_proj = {
+        "x_proj", w->tokens,         CHANNELS, DEPTH, a[1], {w->factors, CHANNELS},
+        a[3],     .accumulate = true};
+    pm_conv op = {CHANNELS, w->parameters, w->parameters, .x = a[0]};
+    pm_conv_gradients gradients = {a[3], a[4], &x_proj, w->sums, .bias = w->sums + PARAMETERS};
+    r->kernels->softplus(r->device, &(pm_softplus){CHANNELS, w->parameters, a[2], a[2], &dt_proj});
+    r->kernels->conv_backward(r->device, &op, &gradients);
 }
 
 static void norm_calls(rig *r, const workspace *w) {
@@ -83,7 +98,9 @@ static const operator_case cases[] = {
     {"convolution", conv_calls, 32, CHANNELS, {ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS)}},
     {"scan", scan_calls, 32, CHANNELS,
      .arrays = {ROWS(CHANNELS), ROWS(32), ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS),
-                ROWS(CHANNELS), ROWS(32), ROWS(CHANNELS)}},
+                ROWS(CHANNELS), ROWS(32), ROWS(CHANNELS), ROWS(CHANNELS)}},
+    {"fused products", fused_calls, 32, CHANNELS,
+     .arrays = {ROWS(CHANNELS), ROWS(DEPTH), ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS)}},
     {"norm", norm_calls, WIDTH, 64,
      .arrays =
          {{FLOATS, WIDTH}, ROWS(WIDTH), ROWS(WIDTH), {FLOATS, 1}, {FLOATS, WIDTH}, ROWS(WIDTH)}},
@@ -157,6 +174,7 @@ static void compare_last_document(rig *r, int64_t elements) {
     workspace packed = {.tokens = pm_ceil_div(elements, c->arrays[0].columns) + LAST_TOKENS};
     packed.parameters = allocate_random(r, FLOATS, PARAMETERS);
     packed.sums = allocate(r, 3 * sizeof(float) * PARAMETERS);
+    packed.factors = allocate_random(r, ACTIVATIONS, (int64_t)CHANNELS * DEPTH);
     workspace alone = packed;
     alone.tokens = LAST_TOKENS;
     char *tails[MAX_ARRAYS];
@@ -182,6 +200,7 @@ static void compare_last_document(rig *r, int64_t elements) {
     }
     r->kernels->release(r->device, PM_DEVICE_MEMORY, packed.parameters);
     r->kernels->release(r->device, PM_DEVICE_MEMORY, packed.sums);
+    r->kernels->release(r->device, PM_DEVICE_MEMORY, packed.factors);
     for (int i = 0; i < count; i++)
         assert_close(errors[i], 0, r->device->is_gpu ? BF16_TOLERANCE : 0);
 }
@@ -194,7 +213,7 @@ static void small_batch(rig *r) {
 
 static void past_two_billion_elements(rig *r) {
     const int64_t elements = (1L << 31) + (1 << 20);
-    const int64_t most_bytes_for_an_element = 22;
+    const int64_t most_bytes_for_an_element = 24;
     size_t free_bytes = 0, total_bytes = 0;
     r->kernels->memory(r->device, &free_bytes, &total_bytes);
     if (!r->device->is_gpu || free_bytes < (size_t)(elements * most_bytes_for_an_element)) skip();

@@ -12,7 +12,7 @@ typedef struct {
     bool from_zeros;        // the gradient of a state.in that is NULL
     bool decay, accumulate; // as in kernels.h
     bool rewrite;           // backward writes `out` again
-    bool forward_only, summary, extreme, neighbours, dense;
+    bool forward_only, summary, extreme, tiny_steps, neighbours, dense;
 } scan_case;
 
 #define CARRIED .incoming = true, .outgoing = true
@@ -48,11 +48,14 @@ static const scan_case cases[] = {
     {"summary of 700 tokens", .batch = {{700}}, CARRIED, .decay = true, .summary = true},
     {"summary of 5003 tokens", .batch = {{5003}}, CARRIED, .decay = true, .summary = true},
     {"dt at 100 and gate at 120", .batch = {{40, 3, 90}}, CARRIED, .extreme = true},
+    {"dt below 1e-6", .batch = {{40, 3}}, .tiny_steps = true},
     {"70,000 documents", .batch = {{2, TIMES(70000)}}, .dense = true},
 };
 
 typedef struct {
-    tensor *a_log, *skip, *dt_bias, *u, *delta, *gate, *bc, *out, *state_in, *state_out;
+    tensor *a_log, *skip, *u, *gate, *bc, *out, *state_in, *state_out;
+    tensor *dt;              // has no gradient of its own:
+    tensor *delta, *dt_bias; // the softplus's inputs get it
 } scan_arrays;
 
 typedef struct {
@@ -81,7 +84,7 @@ static void forward_strand(const scan_tensors *s, const strand *at) {
     for (int64_t token = at->start; token < at->start + at->length; token++) {
         token_record *now = &at->records[token - at->start];
         double u = value_at(x->u, token, channel);
-        now->dt = log1p(exp(value_at(x->delta, token, channel) + value_at(x->dt_bias, channel, 0)));
+        now->dt = value_at(x->dt, token, channel);
         now->y = value_at(x->skip, channel, 0) * u;
         for (int n = 0; n < PM_STATES; n++) {
             now->before[n] = h[n];
@@ -158,9 +161,8 @@ static void calls(rig *r, void *tensors) {
         .channels = r->limits.channels,
         .a_log = data_of(x->a_log),
         .skip = data_of(x->skip),
-        .dt_bias = data_of(x->dt_bias),
         .u = rows_of(x->u),
-        .delta = rows_of(x->delta),
+        .dt = rows_of(x->dt),
         .gate = rows_of(x->gate),
         .bc = rows_of(x->bc),
         .out = rows_of(x->out),
@@ -191,9 +193,8 @@ static scan_arrays declare_values(rig *r, const scan_case *c, int64_t channels, 
     scan_arrays x = {0};
     x.a_log = rig_floats(r, "a_log", INPUT, channels, PM_STATES);
     x.skip = rig_floats(r, "skip", INPUT, channels, 1);
-    x.dt_bias = rig_floats(r, "dt_bias", INPUT, channels, 1);
     x.u = rig_rows(r, "u", INPUT, channels, gap);
-    x.delta = rig_rows(r, "delta", INPUT, channels, 2 * gap);
+    x.dt = rig_rows(r, "dt", INPUT, channels, 2 * gap);
     x.gate = rig_rows(r, "gate", INPUT, channels, 8 * gap);
     x.bc = rig_rows(r, "bc", INPUT, 2L * PM_STATES, 6 * gap);
     x.out = rig_rows(r, "out", role_if(!c->summary, OUTPUT), channels, 3 * gap);
@@ -237,14 +238,19 @@ static scan_arrays declare_gradients(rig *r, const scan_case *c, int64_t channel
 static void choose_values(rig *r, const scan_case *c, const scan_arrays *x) {
     for (int64_t i = 0; i < x->a_log->rows * PM_STATES; i++)
         x->a_log->values[i] = log((double)(i % PM_STATES + 1)) + x->a_log->values[i] / 2;
-    rig_fill(r, x->dt_bias, log(0.001), log(0.1));
+    for (int64_t channel = 0; channel < r->limits.channels; channel++) {
+        double bias = log(c->tiny_steps ? 1e-8 : 0.001) + log(100) * pm_random_unit(&r->random);
+        for (int64_t token = 0; token < r->tokens; token++) {
+            double *dt = &x->dt->values[token * r->limits.channels + channel];
+            bool far = c->extreme && (token * r->limits.channels + channel) % 3 == 0;
+            *dt = log1p(exp(bias + (far ? copysign(100, *dt) : *dt)));
+        }
+    }
     rig_fill(r, x->skip, -0.1, 0.1);
     rig_fill(r, x->bc, -2, 2);
     rig_fill(r, x->gate, -4, 4);
-    for (int64_t i = 0; c->extreme && i < r->tokens * r->limits.channels; i++) {
-        if (i % 3 == 0) x->delta->values[i] = copysign(100, x->delta->values[i]);
-        if (i % 5 == 0) x->gate->values[i] = copysign(120, x->gate->values[i]);
-    }
+    for (int64_t i = 0; c->extreme && i < r->tokens * r->limits.channels; i += 5)
+        x->gate->values[i] = copysign(120, x->gate->values[i]);
 }
 
 static void scan(rig *r) {

@@ -1,4 +1,4 @@
-// pm-bench operators: the norm, convolution and scan of one layer, without the products between.
+// pm-bench operators: the norm, convolution, softplus and scan of one layer, without products.
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     pm_norm norm;
     pm_conv conv;
+    pm_softplus softplus;
     pm_scan scan;
     pm_norm_gradients d_norm;
     pm_conv_gradients d_conv;
@@ -60,7 +61,8 @@ static layer lay_out(pool *p, int64_t width, int64_t channels) {
     const float *weights = take(p, channels * PM_STATES, true);
     layer l = {.norm = {width, 1e-5F, .weight = weights},
                .conv = {channels, weights, .bias = weights},
-               .scan = {channels, weights, weights, .dt_bias = weights}};
+               .softplus = {channels, .bias = weights},
+               .scan = {channels, weights, .skip = weights}};
     l.norm.residual = l.d_norm.residual = take(p, tokens * width, true);
     l.d_norm.normed = take_rows(p, width).data;
     l.norm.normed = take_rows(p, width).data;
@@ -69,7 +71,8 @@ static layer lay_out(pool *p, int64_t width, int64_t channels) {
     l.conv.x = take_rows(p, 2 * channels);
     l.conv.u = l.scan.u = take_rows(p, channels);
     l.scan.gate = right_half(p, l.conv.x);
-    l.scan.delta = take_rows(p, channels);
+    l.softplus.delta = take_rows(p, channels);
+    l.softplus.dt = l.scan.dt = take_rows(p, channels);
     l.scan.bc = take_rows(p, BC_COLUMNS);
     l.scan.out = take_rows(p, channels);
     size_t saved_bytes = p->device->kernels->scan_saved_bytes(p->device, tokens, channels);
@@ -90,6 +93,7 @@ static void run_layer(pm_device *device, const layer *l) {
     const pm_kernels *kernels = device->kernels;
     kernels->norm_forward(device, &l->norm);
     kernels->conv_forward(device, &l->conv);
+    kernels->softplus(device, &l->softplus);
     kernels->scan_forward(device, &l->scan);
     kernels->scan_backward(device, &l->scan, &l->d_scan);
     kernels->conv_backward(device, &l->conv, &l->d_conv);
@@ -201,8 +205,9 @@ int pm_bench_operators(int argc, char **argv) {
     };
     const pm_command command = {
         .name = "pm-bench operators",
-        .summary = "Times the norm, convolution and scan alone, forward and backward: on the "
-                   "dense mix, on the paper mix and on one document.",
+        .summary =
+            "Times the norm, convolution, softplus and scan alone, forward and backward: on the "
+            "dense mix, on the paper mix and on one document.",
         .example = "pm-bench operators --channels 1536,4096 --tokens 32K",
         .options = options,
     };

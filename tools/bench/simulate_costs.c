@@ -153,9 +153,8 @@ static void queue_summaries(pm_device *device, const pm_buffers *b, int64_t chan
     const pm_scan scan = {.channels = channels,
                           .a_log = b->whole[PM_A_LOG],
                           .skip = b->whole[PM_A_LOG],
-                          .dt_bias = b->whole[PM_A_LOG],
                           .u = {b->u.first, channels},
-                          .delta = {b->delta.first, channels},
+                          .dt = {b->dt.first, channels},
                           .gate = {b->xz.first, 2 * channels},
                           .bc = {b->projected.first, 2L * PM_STATES},
                           .state.out = b->states.leaving};

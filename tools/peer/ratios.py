@@ -10,6 +10,8 @@ MODES = {
     "padded": "padded",
     "single": "one document a step",
 }
+# The peer's scan includes the softplus.
+SCAN_PARTS = ("softplus", "scan_forward", "scan_backward")
 
 
 def matching(results: list[Result], **wanted: Any) -> list[Result]:
@@ -40,7 +42,7 @@ def scan_ratios(run: Result) -> list[Result]:
         shape = {"mix": peer["mix"], "channels": peer["channels"]}
         theirs = peer["forward_seconds"] + peer["backward_seconds"]
         for ours in matching(run["ours"], kind="operators", **shape):
-            seconds = sum(row["seconds"] for row in ours["operators"] if "scan" in row["name"])
+            seconds = sum(row["seconds"] for row in ours["operators"] if row["name"] in SCAN_PARTS)
             ratios.append(shape | {"ours": seconds, "peer": theirs, "ratio": theirs / seconds})
     return ratios
 

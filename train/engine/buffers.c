@@ -115,7 +115,7 @@ static void take_layers(table *t, pm_buffers *b) {
     b->xz = take_slots(t, costly, column * 2 * channels);
     b->u = take_slots(t, cheap, column * channels);
     b->projected = take_slots(t, costly, column * pm_projected_pitch(t->model));
-    b->delta = take_slots(t, cheap, column * channels);
+    b->dt = take_slots(t, cheap, column * channels);
     b->saved = take_slots(t, costly, t->training ? (int64_t)saved_bytes : 0);
     b->out = take_slots(t, 1, column * channels);
 }

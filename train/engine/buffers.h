@@ -31,7 +31,7 @@ typedef struct {
     float *residual;              // [tokens, width]; in the backward pass, its gradient
     void *streams[2];             // [tokens, width]: the gradient that one layer hands to the next
     pm_slots normed, inverse_rms; // these two have one more slot, for the last norm
-    pm_slots xz, u, projected, delta, saved, out;
+    pm_slots xz, u, projected, dt, saved, out;
     void *d_out, *d_xz, *d_u, *d_delta, *d_projected;
     void *logits; // of `head_tokens`, in the same memory as the five above
     int64_t head_tokens;

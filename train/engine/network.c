@@ -5,8 +5,8 @@
 //                x, gate  = in_proj(normed)
 //                u        = silu(conv(x))
 //                dt, B, C = x_proj(u)
-//                delta    = dt_proj(dt)
-//                out      = scan(u, delta, B, C) * silu(gate)
+//                dt       = softplus(dt_proj(dt))
+//                out      = scan(u, dt, B, C) * silu(gate)
 //                residual += out_proj(out)
 //   logits = head(rms_norm(residual))
 //
@@ -164,9 +164,8 @@ static mixer mixer_of(const pm_engine *engine, const pm_pass *pass, int64_t laye
         .scan = {.channels = channels,
                  .a_log = whole(engine, layer, PM_A_LOG),
                  .skip = whole(engine, layer, PM_SKIP),
-                 .dt_bias = whole(engine, layer, PM_DT_BIAS),
                  .u = u,
-                 .delta = dense(slot(b->delta, pass, layer), channels),
+                 .dt = dense(slot(b->dt, pass, layer), channels),
                  .gate = parts.gate,
                  .bc = parts.bc,
                  .out = dense(slot(b->out, pass, layer), channels),
@@ -180,13 +179,20 @@ static pm_recompute recompute_of(const pm_engine *engine, int64_t layer) {
     return layer == engine->model.layers - 1 ? PM_RECOMPUTE_NONE : engine->plan.recompute;
 }
 
+static void find_dt(pm_engine *engine, const mixer *m) {
+    const pm_matmul dt_proj = product(engine, &m->dt_proj, m->tokens, m->parts.dt, m->scan.dt);
+    const pm_softplus op = {engine->model.channels, whole(engine, m->index, PM_DT_BIAS), m->scan.dt,
+                            m->scan.dt, &dt_proj};
+    engine->kernels->softplus(engine->device, &op);
+}
+
 // From `normed` to `out`. With `relay`, the entering states come from the group's other ranks.
 static void mix(pm_engine *engine, const pm_pass *pass, const mixer *m, bool relay) {
     project(engine, &m->in_proj, m->tokens, m->normed, m->parts.xz);
     if (relay) pm_relay_conv(engine, pass, m->index, &m->conv);
     engine->kernels->conv_forward(engine->device, &m->conv);
     project(engine, &m->x_proj, m->tokens, m->conv.u, m->parts.dt_bc);
-    project(engine, &m->dt_proj, m->tokens, m->parts.dt, m->scan.delta);
+    find_dt(engine, m);
     if (relay) pm_relay_scan(engine, pass, m->index, &m->scan);
     engine->kernels->scan_forward(engine->device, &m->scan);
 }
@@ -400,7 +406,7 @@ static void recompute(pm_engine *engine, const pm_pass *pass, const mixer *m) {
     if (recompute_of(engine, m->index) == PM_RECOMPUTE_LAYER) mix(engine, pass, m, false);
     if (recompute_of(engine, m->index) != PM_RECOMPUTE_INNER) return;
     engine->kernels->conv_forward(engine->device, &m->conv);
-    project(engine, &m->dt_proj, m->tokens, m->parts.dt, m->scan.delta);
+    find_dt(engine, m);
 }
 
 static void layer_backward(pm_engine *engine, const pm_pass *pass, int64_t layer) {

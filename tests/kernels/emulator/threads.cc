@@ -37,7 +37,7 @@ struct Thread {
 Thread threads[MAX_THREADS];
 char stacks[MAX_THREADS][STACK_BYTES];
 Message messages[2][MAX_THREADS]; // in turn, since a lane may be one meeting ahead of another
-alignas(128) char shared_memory[MAX_SHARED_BYTES];
+alignas(1024) char shared_memory[MAX_SHARED_BYTES];
 jmp_buf scheduler;
 const std::function<void()> *running_kernel;
 

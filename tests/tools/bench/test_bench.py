@@ -82,7 +82,7 @@ def test_operators_alone(pm, device):
     results = pm.json("bench", "operators", *shape, "--device", device)["results"]
     assert [result["mix"] for result in results] == ["dense", "paper", "document"]
     rows = by_name(results[0])
-    assert {row["calls"] for row in rows.values()} == {1} and len(rows) == 6
+    assert {row["calls"] for row in rows.values()} == {1} and len(rows) == 7
     assert rows["conv_forward"]["bytes"] == 2 * 2100 * 64 * (4 if device == "cpu" else 2)
 
 

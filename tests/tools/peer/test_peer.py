@@ -47,7 +47,7 @@ def test_only_like_is_compared_with_like():
     dense = {"kind": "steps", "model": "130m", "mode": "dense", "micro_tokens": 4096}
     memory = {"kind": "memory", "model": "130m", "recompute": "none", "tokens_per_second": 1}
     scan = {"mix": "dense", "channels": 64}
-    times = {"scan_forward": 1, "scan_backward": 2, "conv_forward": 50}
+    times = {"softplus": 0.25, "scan_forward": 0.75, "scan_backward": 2, "conv_forward": 50}
     operators = [{"name": name, "seconds": seconds} for name, seconds in times.items()]
     run = {
         "ours": [

@@ -113,6 +113,10 @@ DEV void pin(Sums &sums) {
     UNROLLED(i, 128) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+DEV void pin(Floats4 (&sums)[4]) {
+    UNROLLED(i, 16) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
+}
+
 DEV uint32_t bits_of_sum(float sum) {
     uint32_t bits;
     asm volatile("mov.b32 %0, %1;" : "=r"(bits) : "f"(sum));
@@ -154,8 +158,22 @@ template <int COLUMNS> DEV void multiply(Sums &sums, uint64_t a, uint64_t b, int
     PRODUCT(256, "%128", "%129", "%130");
 }
 
-// For boxes of 64 rows of 128 bytes, swizzled as the copy engine leaves them, one after the other.
-DEV uint64_t describe_operand(uint32_t address) {
+// sums[64 x 32] += a[64 x 16] b[16 x 32], where each warp holds its rows of `a` as for an mma. In
+// `b`, k runs along the rows.
+DEV void multiply(Floats4 (&sums)[4], const Pairs4 &a, uint64_t b) {
+#define BLOCK(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
+    asm volatile(
+        "wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, "
+        "%7, %8, %9, %10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, 1, 1, 1, 0;"
+        : BLOCK(0), BLOCK(1), BLOCK(2), BLOCK(3)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+#undef BLOCK
+}
+
+// A descriptor for boxes with rows of 128 bytes, whose 16-byte units are numbered xor the row.
+// Where one operand spans several boxes, they have 64 rows. Adding 1 moves a descriptor by 16
+// bytes.
+DEV uint64_t describe_boxes(uint32_t address) {
     constexpr uint64_t SWIZZLE_128 = 1, EIGHT_ROWS_BYTES = 1024, BOX_BYTES = 8192;
     return SWIZZLE_128 << 62 | EIGHT_ROWS_BYTES / 16 << 32 | BOX_BYTES / 16 << 16 |
            (address & 0x3ffff) / 16;
