@@ -14,7 +14,7 @@ build:
   number: 0
   string: {{ "cuda13" if cuda else "cpu" }}_0
   skip: true  # [not linux]
-  script: make install PREFIX="$PREFIX" CUDA={{ 1 if cuda else 0 }} JOBS="$CPU_COUNT" BLAS_LIB= BLAS_INCLUDE= CCACHE= LDLIBS=-liconv
+  script: make install BUILD=build PREFIX="$PREFIX" CUDA={{ 1 if cuda else 0 }} JOBS="$CPU_COUNT" BLAS_LIB= BLAS_INCLUDE= CCACHE= LDLIBS=-liconv
 
 requirements:
   build:
@@ -43,6 +43,7 @@ requirements:
     - zstd
     {% if cuda %}
     - cuda-cudart-static 13.*
+    - cuda-nvtx-dev 13.*
     - libcublas-dev 13.*
     {% endif %}
   run:
