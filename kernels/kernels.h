@@ -130,6 +130,8 @@ typedef struct {
     const float *weight, *bias; // [channels, 4], [channels]
     pm_rows x, u;               // backward does not read `u`
     pm_carry state;             // [3, channels]: the last three x, oldest first
+    // Optional, in forward: a product that then takes `u` as its `a`. A device may fuse it.
+    const pm_matmul *product;
 } pm_conv;
 
 // With no `x.data`, backward writes only `state.in`.
@@ -256,6 +258,7 @@ struct pm_device {
     const pm_kernels *kernels;
     bool is_gpu;
     size_t activation_bytes; // of one element
+    int64_t round_tokens;    // a micro-batch of this many occupies a GPU evenly; 0 on the CPU
     void *cuda_stream;       // on which a GPU's operators run, for NCCL
     char name[96];
 };

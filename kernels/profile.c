@@ -199,8 +199,10 @@ static void norm_backward(pm_device *device, const pm_norm *op,
 
 static void conv_forward(pm_device *device, const pm_conv *op) {
     bool full = op->u.data != NULL;
-    TIME(full ? "conv_forward" : "conv_summary", batch_bytes(device, full * 2 * op->channels, 0), 0,
-         PASS(conv_forward, op));
+    int64_t rank = full && op->product ? op->product->n : 0;
+    double flops = 2 * ((const profiler *)device)->tokens * (double)(op->channels * rank);
+    TIME(full ? "conv_forward" : "conv_summary",
+         batch_bytes(device, full * 2 * op->channels + rank, 0), flops, PASS(conv_forward, op));
 }
 
 static void conv_backward(pm_device *device, const pm_conv *op,

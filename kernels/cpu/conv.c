@@ -60,6 +60,7 @@ void pm_cpu_conv_forward(pm_device *device, const pm_conv *op) {
         conv_tile tile = tile_at(cpu, op, first);
         forward_tile(&tile);
     }
+    if (op->u.data && op->product) pm_cpu_matmul(device, op->product);
 }
 
 typedef struct {

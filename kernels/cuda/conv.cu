@@ -168,9 +168,11 @@ void conv_forward(pm_device *base, const pm_conv *op) {
     Device &device = cuda_device(base);
     const Conv conv = describe(device, *op);
     const int64_t across = pm_ceil_div(conv.channels, BLOCK_CHANNELS);
-    if (op->u.data)
+    if (op->u.data && !(op->product && convolve_with_product(device, conv, *op->product))) {
         launch(device, "convolution", forward_kernel,
                across * pm_ceil_div(conv.tokens, WARPS * FORWARD_SPAN), WARPS * WARP, 0, conv);
+        if (op->product) matmul(base, op->product);
+    }
     if (op->state.out)
         launch(device, "convolution state", state_kernel, across, HISTORY * WARP, 0, conv);
 }

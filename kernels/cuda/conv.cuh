@@ -19,6 +19,9 @@ struct Conv {
     float *parts;
 };
 
+// The forward pass with x_proj fused in. False if it cannot fuse this product and has done nothing.
+bool convolve_with_product(Device &device, const Conv &conv, const pm_matmul &product);
+
 // The backward pass with x_proj's input gradient fused in. Returns the rows left in `conv.parts`,
 // or 0 if it cannot fuse this product and has done nothing.
 int walk_with_product(Device &device, const Conv &conv, const pm_matmul &product);
@@ -43,12 +46,17 @@ template <int COUNT> struct Reaches {
 struct Window {
     Floats4 weight[PM_CONV_TAPS], bias, x[PM_CONV_TAPS];
 
-    DEV Window(const Conv &conv, int next_token, int channel) : bias(floats4(conv.bias + channel)) {
+    // The channels' taps lie `stride` apart. Leaves `x` to the caller.
+    DEV Window(const Floats4 *all_taps, int stride, const Floats4 &whole_bias) {
         UNROLLED(c, 4) {
-            const Floats4 taps = floats4(conv.weight + (channel + c) * PM_CONV_TAPS);
+            const Floats4 taps = all_taps[c * stride];
             UNROLLED(back, PM_CONV_TAPS) weight[back][c] = taps[HISTORY - back] / 2;
-            bias[c] /= 2;
+            bias[c] = whole_bias[c] / 2;
         }
+    }
+    DEV Window(const Conv &conv, int next_token, int channel)
+        : Window(reinterpret_cast<const Floats4 *>(conv.weight) + channel, 1,
+                 floats4(conv.bias + channel)) {
         UNROLLED(back, HISTORY) x[back] = load_x(conv, next_token - 1 - back, channel);
     }
     // Takes in the next token, and returns half the sum that goes into the SiLU.

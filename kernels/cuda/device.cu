@@ -201,6 +201,7 @@ pm_device *pm_cuda_open(int local_rank, pm_error *err) {
     device->activation_bytes = sizeof(bf16);
     snprintf(device->name, sizeof device->name, "%.90s", properties.name);
     device->multiprocessors = properties.multiProcessorCount;
+    device->round_tokens = ROUND_TOKENS_EACH * device->multiprocessors;
     device->starts_early = awaits_turn(probe_kernel);
     device->shared_bytes_limit = properties.sharedMemPerBlockOptin;
     check(*device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting");

@@ -91,10 +91,14 @@ size_t scan_work_bytes(const pm_limits &limits);
 Products *open_products(pm_error *err);
 void close_products(Products *products);
 
-// Queues the products as one kernel, or returns false if they do not suit. That kernel leaves each
-// multiprocessor room for one block of this size, with under 1.5 KB of shared memory.
+// Queues the products as one kernel, or returns false if they do not suit; see tiles.cuh. For
+// weight gradients, that kernel leaves each multiprocessor room for one block of this size, with
+// under 1.5 KB of shared memory.
 constexpr int BESIDE_THREADS = 128, BESIDE_REGISTERS = 96;
-bool start_group(Device &device, const pm_products &products);
+bool start_group(Device &device, const pm_products &products, bool alone);
+
+// With this many tokens for each multiprocessor, tiles make whole rounds at widths of 512 n.
+constexpr int ROUND_TOKENS_EACH = 64;
 
 constexpr int MAX_WIDTH = 4096; // the norm gives a row to one block
 

@@ -91,10 +91,15 @@ DEV void store_shared(uint32_t to, uint32_t first, uint32_t second) {
     asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(first), "r"(second) : "memory");
 }
 
+// The reverse of load_matrices.
+DEV void store_matrices(uint32_t row, const uint32_t *four) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+                 "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])
+                 : "memory");
+}
+
 // ---- Products that run beside the warpgroup. Each warp holds 16 rows of the sums, as mma
 // accumulators (see ptx.cuh) side by side.
-
-using Sums = float[128];
 
 DEV void begin_products() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -109,8 +114,8 @@ template <int PENDING> DEV void await_products() {
 }
 
 // Keeps the compiler from reading sums before the wait that precedes this.
-DEV void pin(Sums &sums) {
-    UNROLLED(i, 128) asm volatile("" : "+f"(sums[i])::"memory");
+template <int COUNT> DEV void pin(float (&sums)[COUNT]) {
+    UNROLLED(i, COUNT) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 DEV void pin(Floats4 (&sums)[4]) {
@@ -141,21 +146,22 @@ DEV uint32_t bits_of_sum(float sum) {
 #define SUMS_128 SUMS_64, SIXTEEN(32), SIXTEEN(48)
 #define SUMS_192 SUMS_128, SIXTEEN(64), SIXTEEN(80)
 #define SUMS_256 SUMS_192, SIXTEEN(96), SIXTEEN(112)
-#define PRODUCT(n, A, B, ADD) \
+#define PRODUCT(n, A, B, ADD, HOW) \
     if constexpr (COLUMNS == n) \
         asm volatile("{.reg .pred add; setp.ne.b32 add, " ADD ", 0; " \
                      "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " \
-                     "{" NAMES_##n "}, " A ", " B ", add, 1, 1, 1, 1;}" \
-                     : SUMS_##n : "l"(a), "l"(b), "r"(add))
+                     "{" NAMES_##n "}, " A ", " B ", add, 1, 1, " HOW ";}" \
+                     : SUMS_##n : "l"(a), "l"(b), "r"(add), "n"(int(A_DOWN)), "n"(int(B_DOWN)))
 // clang-format on
 
 // sums[64 x COLUMNS] = a[64 x 16] b[16 x COLUMNS], added to them with `add`. The operands are
-// descriptors. In both, k runs from row to row in shared memory.
-template <int COLUMNS> DEV void multiply(Sums &sums, uint64_t a, uint64_t b, int add) {
-    PRODUCT(64, "%32", "%33", "%34");
-    PRODUCT(128, "%64", "%65", "%66");
-    PRODUCT(192, "%96", "%97", "%98");
-    PRODUCT(256, "%128", "%129", "%130");
+// descriptors. In shared memory, k runs along their rows, or with DOWN from row to row.
+template <int COLUMNS, bool A_DOWN, bool B_DOWN>
+DEV void multiply(float *sums, uint64_t a, uint64_t b, int add) {
+    PRODUCT(64, "%32", "%33", "%34", "%35, %36");
+    PRODUCT(128, "%64", "%65", "%66", "%67, %68");
+    PRODUCT(192, "%96", "%97", "%98", "%99, %100");
+    PRODUCT(256, "%128", "%129", "%130", "%131, %132");
 }
 
 // sums[64 x 32] += a[64 x 16] b[16 x 32], where each warp holds its rows of `a` as for an mma. In

@@ -1,5 +1,5 @@
-// Matrix products through cuBLASLt. The algorithm depends on the shape alone, never on a timing
-// taken in this run, so that runs repeat bit for bit.
+// Matrix products, through cuBLASLt unless matmul_group.cu takes them. The algorithm depends on the
+// shape alone, never on a timing taken in this run, so that runs repeat bit for bit.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +52,7 @@ void close_products(Products *products) {
 void matmul(pm_device *base, const pm_matmul *op) {
     Device &device = cuda_device(base);
     if (!require(device, device.work, "a product was asked for before `prepare`")) return;
+    if (start_group(device, {op->name, op, 1}, true)) return;
     const Cublas &cublas = device.products->cublas;
     Product *product = find_product(*device.products, shape_of(*op));
     const cublasStatus_t status =

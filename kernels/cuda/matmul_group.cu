@@ -1,12 +1,13 @@
-// Maths:  out = a' b, or out += a' b, for each product of a group.
-// Shapes: a [k, m] and b [k, n] bf16; out [m, n] fp32. See tiles.cuh.
+// Maths:  out = a b, or out += a b, for each product of a group; sums in fp32.
+// Shapes: a and b bf16, out bf16 or fp32, in the model's four combinations. See tiles.cuh.
 // Split:  a block has 128 rows of a tile, a warpgroup 64. A cluster's blocks each load half of b.
 // Bytes:  operands come mostly from L2; the copy engine stores or adds each result once.
 // Floor:  the tensor cores.
 //
-// A tile runs no faster than in cuBLASLt. This kernel gains by filling one product's last round
-// with the next product, and by leaving registers for a kernel that is bound by memory to run
-// beside it. That is why no warps are set apart for loading: four load between their products.
+// A tile runs no faster than in cuBLASLt. This kernel gains by storing a tile during the next, by
+// filling one product's last round with the next product, and by leaving registers for a kernel
+// that is bound by memory to run beside it. That is why no warps are set apart for loading: four
+// load between their products.
 #include <cuda.h>
 
 #include "kernels/cuda/tiles.cuh"
@@ -23,6 +24,21 @@ constexpr int OUTBOXES_AT = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_AT = OUTBOXES_AT + WARPS * OUTBOXES * OUTBOX_BYTES;
 constexpr int SHARED_BYTES = BARRIERS_AT + 2 * STAGES * sizeof(uint64_t);
 
+// In an operand that is DOWN, k runs from row to row.
+template <bool A, bool B, bool FLOATS, int MOST_HELD> struct Kind {
+    static constexpr bool A_DOWN = A, B_DOWN = B, FP32 = FLOATS;
+    static constexpr int HELD = MOST_HELD; // see Sender
+    // Beside the weights' gradients, another kernel needs its share. With one more held parcel than
+    // below, ptxas 13.0 crashes.
+    static constexpr int REGISTERS =
+        A_DOWN ? (65536 - BESIDE_THREADS * BESIDE_REGISTERS) / THREADS : 240;
+};
+
+using Forward = Kind<false, false, false, 2>;
+using IntoResidual = Kind<false, false, true, 4>;
+using InputGradient = Kind<false, true, false, 2>;
+using WeightGradient = Kind<true, true, true, 3>;
+
 struct Group {
     CUtensorMap operands[PM_MOST_PRODUCTS][2], results[PM_MOST_PRODUCTS];
     int accumulate[PM_MOST_PRODUCTS];
@@ -36,8 +52,8 @@ struct Group {
 
 namespace {
 
-constexpr int REGISTERS = (65536 - BESIDE_THREADS * BESIDE_REGISTERS) / THREADS;
 constexpr int FEEDERS = 4;
+using Sums = float[TILE_SIDE / 2];
 
 // Places in shared memory. `step` counts all of a block's steps, through its tiles.
 DEV uint32_t shared_at(unsigned offset) {
@@ -62,19 +78,19 @@ DEV int first_row(Tile tile) {
 
 // Keeps one box of every stage full: feeders 0 and 1 those of a, 2 and 3 those of b. Every other
 // round goes down through k, to start with what L2 still holds.
-struct Feeder {
+template <class K> struct Feeder {
     const Group &group;
     const int index;
     int turn = blockIdx.x / 2, steps_left = 0, k = 0, stride = -BOX;
     unsigned step = 0;
     const CUtensorMap *source = nullptr; // none if the tile is too narrow for the box
-    int column = 0, place = 0, expected_bytes = 0;
+    int side = 0, place = 0, expected_bytes = 0;
 
     DEV void start(Tile tile) {
         const bool of_b = index >= A_BOXES;
         const int pair = 2 * (index - A_BOXES), box = of_b ? pair + blockIdx.x % 2 : index;
         source = !of_b || box < tile.boxes ? &group.operands[tile.product][of_b] : nullptr;
-        column = (of_b ? tile.first_box * BOX : first_row(tile)) + box * BOX;
+        side = (of_b ? tile.first_box * BOX : first_row(tile)) + box * BOX;
         place = (of_b * A_BOXES + box) * BOX_BYTES;
         expected_bytes = (of_b ? max(min(tile.boxes - pair, 2), 0) : 1) * BOX_BYTES;
         steps_left = group.tiles.steps;
@@ -91,9 +107,11 @@ struct Feeder {
         if (is_elected()) {
             arrive_expecting(filled(step), expected_bytes);
             if (index < A_BOXES)
-                load_box(stage_of(step) + place, *source, k, column, filled(step));
+                load_box(stage_of(step) + place, *source, K::A_DOWN ? k : side,
+                         K::A_DOWN ? side : k, filled(step));
             else if (source)
-                load_box_for_both(stage_of(step) + place, *source, k, column, filled(step));
+                load_box_for_both(stage_of(step) + place, *source, K::B_DOWN ? k : side,
+                                  K::B_DOWN ? side : k, filled(step));
         }
         step++;
         steps_left--;
@@ -101,13 +119,13 @@ struct Feeder {
     }
 };
 
-// Sends a warp's rows of a tile through its outboxes, a parcel of 32 columns at a time. All blocks
+// Sends a warp's rows of a tile through its outboxes, a parcel of one box at a time. All blocks
 // finish their tiles at once, which memory cannot take, so the last parcels wait in registers and
 // leave during the next tile.
-struct Sender {
-    static constexpr int PARCEL_COLUMNS = ROW_BYTES / sizeof(float);
-    static constexpr int HELD = 3, PROMPT = TILE_SIDE / PARCEL_COLUMNS - HELD;
-    using Parcel = uint32_t[PARCEL_COLUMNS / 2];
+template <class K> struct Sender {
+    static constexpr int PARCEL_COLUMNS = K::FP32 ? 32 : 64;
+    static constexpr int HELD = K::HELD, PROMPT = TILE_SIDE / PARCEL_COLUMNS - HELD;
+    using Parcel = uint32_t[16];
 
     const Group &group;
     const int warp;
@@ -119,16 +137,21 @@ struct Sender {
         return next * PARCEL_COLUMNS < tile.boxes * BOX;
     }
     DEV void send(const Parcel &parcel) {
-        const int lane = threadIdx.x % WARP, row = lane / 4;
+        const int lane = threadIdx.x % WARP;
         const uint32_t box = shared_at(OUTBOXES_AT + (warp * OUTBOXES + outbox) * OUTBOX_BYTES);
         if (lane == 0) await_store_reads<OUTBOXES - 1>();
         __syncwarp();
         // The swizzle: a row's 16-byte units are numbered xor the row.
-        const uint32_t first = box + row * ROW_BYTES + (lane / 2 % 2 ^ row) * 16 + lane % 2 * 8;
-        UNROLLED(j, 4)
-            UNROLLED(half, 2)
-                store_shared((first ^ 32 * j) + half * 8 * ROW_BYTES, parcel[4 * j + 2 * half],
-                             parcel[4 * j + 2 * half + 1]);
+        const int row = K::FP32 ? lane / 4 : lane % 16, unit = K::FP32 ? lane / 2 % 2 : lane / 16;
+        const uint32_t first = box + row * ROW_BYTES + (unit ^ row % 8) * 16;
+        UNROLLED(j, 4) {
+            if (K::FP32)
+                UNROLLED(half, 2)
+                    store_shared((first ^ 32 * j) + lane % 2 * 8 + half * 8 * ROW_BYTES,
+                                 parcel[4 * j + 2 * half], parcel[4 * j + 2 * half + 1]);
+            else
+                store_matrices(first ^ 32 * j, parcel + 4 * j);
+        }
         publish_shared();
         __syncwarp();
         if (lane == 0)
@@ -146,8 +169,9 @@ struct Sender {
         while (has_more()) send_held();
     }
     DEV static void wrap(Parcel &parcel, const Sums &sums, int index) {
-        UNROLLED(i, PARCEL_COLUMNS / 2)
-            parcel[i] = bits_of_sum(sums[index * PARCEL_COLUMNS / 2 + i]);
+        const float *first = sums + index * PARCEL_COLUMNS / 2;
+        UNROLLED(i, 16)
+            parcel[i] = K::FP32 ? bits_of_sum(first[i]) : pack(first[2 * i], first[2 * i + 1]);
     }
     DEV void take(Tile finished, const Sums &sums) {
         finish();
@@ -163,12 +187,12 @@ struct Sender {
     }
 };
 
-struct Worker {
+template <class K> struct Worker {
     const Group &group;
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); // known to be uniform
     const bool feeds = warp / FEEDERS == 1;
-    Feeder feeder{group, warp % FEEDERS};
-    Sender sender{group, warp};
+    Feeder<K> feeder{group, warp % FEEDERS};
+    Sender<K> sender{group, warp};
     unsigned step = 0;
     Sums sums;
 
@@ -177,7 +201,8 @@ struct Worker {
         arrive_if(on && lane < 2, emptied(step - 1), lane);
     }
     template <int BOXES> DEV void sum_tile() {
-        constexpr int K16_UNITS = 16 * ROW_BYTES / 16; // of a descriptor's address
+        // How far a descriptor moves for 16 of k.
+        constexpr int A_MOVE = K::A_DOWN ? ROW_BYTES : 2, B_MOVE = K::B_DOWN ? ROW_BYTES : 2;
         int done = 0;
 #pragma unroll 1
         do {
@@ -186,7 +211,8 @@ struct Worker {
             const uint64_t b = describe_boxes(stage_of(step) + A_BOXES * BOX_BYTES);
             begin_products();
             UNROLLED(i, BOX / 16)
-                multiply<BOXES * BOX>(sums, a + i * K16_UNITS, b + i * K16_UNITS, i || done);
+                multiply<BOXES * BOX, K::A_DOWN, K::B_DOWN>(sums, a + i * A_MOVE, b + i * B_MOVE,
+                                                            i || done);
             commit_products();
             await_products<1>();
             release_last_stage(done > 0);
@@ -219,7 +245,8 @@ struct Worker {
     }
 };
 
-__global__ void __cluster_dims__(2, 1, 1) __maxnreg__(REGISTERS)
+template <class K>
+__global__ void __cluster_dims__(2, 1, 1) __maxnreg__(K::REGISTERS)
     group_kernel(const __grid_constant__ Group group) {
     if (threadIdx.x < STAGES) {
         start_barrier(filled(threadIdx.x), FEEDERS);
@@ -227,14 +254,14 @@ __global__ void __cluster_dims__(2, 1, 1) __maxnreg__(REGISTERS)
     }
     sync_cluster();
     await_turn();
-    Worker{group}.run();
+    Worker<K>{group}.run();
     sync_cluster(); // the other block may still arrive at this one's barriers
 }
 
 } // namespace
 #else
 namespace {
-__global__ void group_kernel(const __grid_constant__ Group) {}
+template <class K> __global__ void group_kernel(const __grid_constant__ Group) {}
 } // namespace
 #endif
 
@@ -242,19 +269,20 @@ namespace {
 
 // Those that run at once, or 0 if this card got the empty kernel.
 int count_clusters() {
+    const auto kernel = group_kernel<WeightGradient>;
     cudaFuncAttributes attributes;
     const cudaLaunchConfig_t config{2, THREADS, SHARED_BYTES, nullptr, nullptr, 0};
     int clusters = 0;
-    if (cudaFuncGetAttributes(&attributes, group_kernel) == cudaSuccess &&
+    if (cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess &&
         attributes.requiredClusterWidth == 2 &&
-        cudaFuncSetAttribute(group_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             SHARED_BYTES) == cudaSuccess)
-        cudaOccupancyMaxActiveClusters(&clusters, group_kernel, &config);
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES) ==
+            cudaSuccess)
+        cudaOccupancyMaxActiveClusters(&clusters, kernel, &config);
     return clusters;
 }
 
-bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns,
-                     bool fp32) {
+bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns, bool fp32,
+                     cuuint32_t box_rows) {
     static const auto encode = [] {
         void *found = nullptr;
         cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
@@ -264,7 +292,7 @@ bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t 
     const cuuint32_t element_bytes = fp32 ? sizeof(float) : sizeof(bf16);
     const cuuint64_t sizes[] = {cuuint64_t(columns), cuuint64_t(row_count)};
     const cuuint64_t pitch_bytes = rows.pitch * element_bytes;
-    const cuuint32_t box[] = {ROW_BYTES / element_bytes, cuuint32_t(fp32 ? WARP_ROWS : BOX)};
+    const cuuint32_t box[] = {ROW_BYTES / element_bytes, box_rows};
     const cuuint32_t strides[] = {1, 1};
     return encode &&
            encode(&map, fp32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
@@ -275,19 +303,26 @@ bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t 
 
 } // namespace
 
-bool start_group(Device &device, const pm_products &products) {
+bool start_group(Device &device, const pm_products &products, bool alone) {
     static const int clusters = count_clusters(); // a process has one GPU
-    Group group{};
-    if (!plan_tiles(products, clusters, group.tiles)) return false;
+    Group group;
+    if (!plan_tiles(products, alone, clusters, group.tiles)) return false;
     for (int i = 0; i < products.count; i++) {
         const pm_matmul &op = products.each[i];
         group.accumulate[i] = op.accumulate;
-        if (!describe_tensor(group.operands[i][0], op.a, op.k, op.m, false) ||
-            !describe_tensor(group.operands[i][1], op.b, op.k, op.n, false) ||
-            !describe_tensor(group.results[i], op.out, op.m, op.n, true))
+        if (!describe_tensor(group.operands[i][0], op.a, op.transpose_a ? op.k : op.m,
+                             op.transpose_a ? op.m : op.k, false, BOX) ||
+            !describe_tensor(group.operands[i][1], op.b, op.transpose_b ? op.n : op.k,
+                             op.transpose_b ? op.k : op.n, false, BOX) ||
+            !describe_tensor(group.results[i], op.out, op.m, op.n, op.fp32_out, WARP_ROWS))
             return false;
     }
-    launch(device, "a group of products", group_kernel, 2 * PM_MIN(clusters, group.tiles.count),
-           THREADS, SHARED_BYTES, group);
+    const pm_matmul &first = products.each[0];
+    const auto kernel = first.transpose_a    ? group_kernel<WeightGradient>
+                        : !first.transpose_b ? group_kernel<InputGradient>
+                        : first.fp32_out     ? group_kernel<IntoResidual>
+                                             : group_kernel<Forward>;
+    launch(device, "a group of products", kernel, 2 * PM_MIN(clusters, group.tiles.count), THREADS,
+           SHARED_BYTES, group);
     return true;
 }

@@ -10,6 +10,7 @@
 namespace {
 
 constexpr int FORWARD_TOKENS = 4;
+constexpr int LATE_GROUPS = 5; // with so many, registers have room for the residual only later
 constexpr int MAX_THREADS = MAX_WIDTH / 4, DEEP_THREADS = 640;
 
 // One group of 4 columns, in the rows from `token` on. Offsets count such groups.
@@ -29,9 +30,9 @@ struct Place {
     }
 };
 
-DEV Floats4 load_weight(const pm_norm &op, int group = threadIdx.x) {
+DEV Floats4 load_weight(const pm_norm &op, int width, int group = threadIdx.x) {
     Floats4 weight{};
-    if (4 * group < op.width) weight = floats4(op.weight + 4 * group);
+    if (4 * group < width) weight = floats4(op.weight + 4 * group);
     UNROLLED(c, 4)
         if (fabsf(weight[c]) < PM_NORM_WEIGHT_FLOOR) weight[c] = PM_NORM_WEIGHT_FLOOR;
     return weight;
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(MAX_THREADS) forward_kernel(const pm_norm op, 
     const Place place(token, tokens, op.width);
     Floats4 residual[TOKENS];
     UNROLLED(t, TOKENS) residual[t] = place.load<Floats4>(op.residual, t);
-    const Floats4 weight = load_weight(op);
+    const Floats4 weight = load_weight(op, op.width);
 
     float squares[TOKENS] = {};
     UNROLLED(t, TOKENS)
@@ -75,6 +76,8 @@ template <int TOKENS> struct Loaded {
     DEV void load(const Backward &b, const Place &place) {
         UNROLLED(t, TOKENS) normed[t] = place.load<Pairs2>(b.op.normed, t);
         UNROLLED(t, TOKENS) incoming[t] = place.load<Pairs2>(b.gradients.normed, t);
+    }
+    DEV void load_residual(const Backward &b, const Place &place) {
         UNROLLED(t, TOKENS) residual[t] = {};
         if (!b.gradients.fresh_residual)
             UNROLLED(t, TOKENS) residual[t] = place.load<Floats4>(b.gradients.residual, t);
@@ -104,15 +107,22 @@ template <int TOKENS> struct Loaded {
 // Blocks stay resident and stride over the tokens, so that each leaves one row of weight gradients.
 template <int TOKENS, int GROUPS> DEV void walk_backward(const Backward &b) {
     __shared__ float shared[2][TOKENS][WARP];
-    const int width = b.op.width;
+    // With one token at a time the groups fill the row, so nothing needs a guard.
+    const int width = TOKENS == 1 ? GROUPS * BESIDE_THREADS * 4 : b.op.width;
+    __builtin_assume(TOKENS > 1 || threadIdx.x < BESIDE_THREADS);
     const auto group = [](int i) { return int(threadIdx.x) + i * BESIDE_THREADS; };
-    const Floats4 first_weight = load_weight(b.op); // the others' would take too many registers
+    const Floats4 first_weight =
+        load_weight(b.op, width); // the others' would take too many registers
     const float inverse_width = 1.f / width;
     Floats4 weight_gradient[GROUPS] = {};
     for (int token = blockIdx.x * TOKENS, turn = 0; token < b.tokens;
          token += gridDim.x * TOKENS, turn ^= 1) {
+        const int end = TOKENS == 1 ? token + 1 : b.tokens;
         Loaded<TOKENS> loaded[GROUPS];
-        UNROLLED(i, GROUPS) loaded[i].load(b, Place(token, b.tokens, width, group(i)));
+        const auto place = [&](int i) { return Place(token, end, width, group(i)); };
+        UNROLLED(i, GROUPS) loaded[i].load(b, place(i));
+        if (GROUPS < LATE_GROUPS)
+            UNROLLED(i, GROUPS) loaded[i].load_residual(b, place(i));
         float inverse_rms[TOKENS];
         UNROLLED(t, TOKENS) inverse_rms[t] = b.op.inverse_rms[min(token + t, b.tokens - 1)];
 
@@ -120,13 +130,15 @@ template <int TOKENS, int GROUPS> DEV void walk_backward(const Backward &b) {
         UNROLLED(i, GROUPS) loaded[i].add_products(along, weight_gradient[i]);
         across_block(along, 0.f, Add(), shared[turn]);
         UNROLLED(t, TOKENS) along[t] *= inverse_width;
+        if (GROUPS >= LATE_GROUPS)
+            UNROLLED(i, GROUPS) loaded[i].load_residual(b, place(i));
         UNROLLED(i, GROUPS)
-            loaded[i].finish(b, Place(token, b.tokens, width, group(i)),
-                             GROUPS == 1 ? first_weight : load_weight(b.op, group(i)), inverse_rms,
-                             along);
+            loaded[i].finish(b, place(i),
+                             GROUPS == 1 ? first_weight : load_weight(b.op, width, group(i)),
+                             inverse_rms, along);
     }
     UNROLLED(i, GROUPS) {
-        const Floats4 weight = load_weight(b.op, group(i));
+        const Floats4 weight = load_weight(b.op, width, group(i));
         UNROLLED(c, 4) weight_gradient[i][c] /= weight[c];
         Place(blockIdx.x, gridDim.x, width, group(i)).store(b.parts, 0, weight_gradient[i]);
     }
@@ -169,7 +181,10 @@ Shape backward_shape(const Device &device, int64_t width, bool beside) {
                                beside_shape<1, 3>(device), beside_shape<1, 4>(device),
                                beside_shape<1, 5>(device)};
     const size_t groups = pm_ceil_div(width / 4, BESIDE_THREADS);
-    if (beside && groups <= PM_COUNT(by_groups)) return by_groups[groups - 1];
+    if (beside && groups <= PM_COUNT(by_groups)) {
+        const Shape &shape = by_groups[groups - 1];
+        if (shape.tokens_at_once > 1 || width % (4 * BESIDE_THREADS) == 0) return shape;
+    }
     // A block that is alone on its multiprocessor has registers to spare, and needs more in flight.
     const int threads = threads_for(width), blocks = resident_blocks(device, width);
     if (threads > MAX_THREADS / 2 && threads <= DEEP_THREADS)
@@ -194,7 +209,7 @@ void norm_backward(pm_device *base, const pm_norm *op, const pm_norm_gradients *
     Device &device = cuda_device(base);
     const int tokens = device.batch.tokens;
     const pm_products &products = gradients->beside;
-    const bool grouped = start_group(device, products);
+    const bool grouped = start_group(device, products, false);
     for (int i = 0; !grouped && i < products.count; i++) matmul(base, &products.each[i]);
     const Shape shape = backward_shape(device, op->width, grouped);
     const int blocks = PM_MIN(pm_ceil_div(tokens, shape.tokens_at_once), shape.most_blocks);

@@ -18,11 +18,14 @@ constexpr int STEP_DEPTH = 16; // of one mma
 // Rows of UNITS times 16 bytes in shared memory, in boxes that are 128 bytes wide. Against bank
 // conflicts, a row's units are numbered xor the row. Padding would be simpler, but a copy that
 // scatters a line of memory over several lines there is much slower.
-template <int UNITS> struct alignas(1024) SharedRows {
+template <int UNITS, int ROWS = THIN_ROWS> struct alignas(1024) SharedRows {
     static constexpr int BOXES = (UNITS + 7) / 8;
-    Pairs4 boxes[BOXES][THIN_ROWS][8];
+    Pairs4 boxes[BOXES][ROWS][8];
 
     DEV const Pairs4 &unit(unsigned row, unsigned index) const {
+        return boxes[index / 8][row][(index ^ row) % 8];
+    }
+    DEV Pairs4 &unit(unsigned row, unsigned index) {
         return boxes[index / 8][row][(index ^ row) % 8];
     }
     // Eight threads fetch each row, and `part` says which this is.

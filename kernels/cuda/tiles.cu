@@ -6,17 +6,20 @@
 namespace {
 
 constexpr int BAND_TILES = 8; // a round then covers a square, which shares most
-constexpr int MOST_SIDE = 255 * BOX;
 
-// Times, in steps of a whole tile: about 0.7 us on an H100.
-constexpr double LAUNCH_STEPS = 7, TILE_END_STEPS = 2;
-constexpr double NARROWEST_STEP = 0.4;    // bound by loading
-constexpr double SINGLY_TILE_STEP = 1.15; // with cuBLASLt's unfilled rounds, and nothing beside
+constexpr double NARROWEST_STEP = 0.4; // of a whole tile's time: bound by loading
 
-bool suits(const pm_matmul &op) {
-    return op.transpose_a && !op.transpose_b && op.fp32_out && op.n % 4 == 0 &&
-           std::max(op.m, op.n) <= MOST_SIDE && is_aligned(op.a, sizeof(bf16)) &&
-           is_aligned(op.b, sizeof(bf16)) && is_aligned(op.out, sizeof(float));
+// The model's four kinds of product, and all of a group alike.
+bool suits(const pm_matmul &op, const pm_matmul &first) {
+    const bool known = op.transpose_a ? !op.transpose_b && op.fp32_out
+                       : op.fp32_out  ? op.transpose_b
+                                      : !op.accumulate;
+    const bool alike = op.k == first.k && op.transpose_a == first.transpose_a &&
+                       op.transpose_b == first.transpose_b && op.fp32_out == first.fp32_out;
+    const size_t out_bytes = op.fp32_out ? sizeof(float) : sizeof(bf16);
+    return known && alike && op.m <= 256 * TILE_SIDE && op.n <= 256 * BOX &&
+           op.n * out_bytes % 16 == 0 && is_aligned(op.a, sizeof(bf16)) &&
+           is_aligned(op.b, sizeof(bf16)) && is_aligned(op.out, out_bytes);
 }
 
 // Goes in bands across the shorter side, and along the longer one there and back.
@@ -72,22 +75,38 @@ int narrow_last_round(Tiles &tiles, int clusters) {
         }
 }
 
+// A few deep products leave most clusters idle, whereas cuBLASLt cuts them along k. Times are in
+// steps of a whole tile, about 0.7 us on an H100.
+bool pays_together(int count, int steps, double rounds, double even_rounds) {
+    constexpr double LAUNCH = 7, TILE_END = 2;
+    constexpr double SINGLY = 1.15; // with cuBLASLt's unfilled rounds, and nothing beside them
+    return rounds * (steps + TILE_END) <=
+           count * LAUNCH + SINGLY * even_rounds * (steps + TILE_END);
+}
+
+// Our tiles draw more power than cuBLASLt's, and gain only by storing during the next tile. That
+// was seen to pay for deep products over a few well-filled rounds, and not for many more tokens.
+bool pays_alone(const pm_matmul &op, double tile_times) {
+    constexpr int64_t LEAST_K = 2048, LEAST_TILES = 192, MOST_ROWS = 12288;
+    const double tiles = double(op.m) * op.n / (TILE_SIDE * TILE_SIDE);
+    return !op.transpose_a && op.k >= LEAST_K && op.m <= MOST_ROWS && tiles >= LEAST_TILES &&
+           tiles >= 0.96 * tile_times;
+}
+
 } // namespace
 
-bool plan_tiles(const pm_products &products, int clusters, Tiles &tiles) {
+bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &tiles) {
     if (products.count == 0 || products.count > PM_MOST_PRODUCTS || clusters == 0) return false;
     tiles.count = 0;
     tiles.steps = pm_ceil_div(products.each[0].k, BOX);
     for (int i = 0; i < products.count; i++) {
         const pm_matmul &op = products.each[i];
-        if (!suits(op) || op.k != products.each[0].k || !add_tiles(op, i, tiles)) return false;
+        if (!suits(op, products.each[0]) || !add_tiles(op, i, tiles)) return false;
     }
-    // A few deep products leave most clusters idle, whereas cuBLASLt cuts them along k.
-    const double tile_steps = tiles.steps + TILE_END_STEPS;
-    const double singly = (products.count + 1) * LAUNCH_STEPS +
-                          SINGLY_TILE_STEP * tiles.count / clusters * tile_steps;
     const int full_rounds = (tiles.count - 1) / clusters;
+    const double even_rounds = double(tiles.count) / clusters;
     const double last_round = narrow_last_round(tiles, clusters) / double(TILE_BOXES);
-    return LAUNCH_STEPS + (full_rounds + std::max(last_round, NARROWEST_STEP)) * tile_steps <=
-           singly;
+    const double rounds = full_rounds + std::max(last_round, NARROWEST_STEP);
+    return alone ? pays_alone(products.each[0], rounds * clusters)
+                 : pays_together(products.count, tiles.steps, rounds, even_rounds);
 }

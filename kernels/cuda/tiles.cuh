@@ -1,4 +1,4 @@
-// A group of weight gradients as one list of tiles, which the clusters of a GPU take in turn.
+// A group of products as one list of tiles, which the clusters of a GPU take in turn.
 //
 // A cluster is two blocks, and a round is one tile for each cluster. The clusters go through k at
 // the same pace, so that the operands which a round shares are read from memory once.
@@ -20,6 +20,6 @@ struct Tiles {
     Tile each[MOST];
 };
 
-// Covers each result once. False if the products do not suit the kernel, or are faster singly.
-// That depends on the shapes alone, so runs repeat bit for bit.
-bool plan_tiles(const pm_products &products, int clusters, Tiles &tiles);
+// Covers each result once. False if the products do not suit the kernel, or cuBLASLt is faster;
+// `alone` is for one product with nothing beside it. Only shapes count, so runs repeat bit for bit.
+bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &tiles);

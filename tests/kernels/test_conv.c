@@ -7,7 +7,7 @@ typedef struct {
     const char *name;
     batch_shape batch;
     int64_t channels; // default 64
-    int64_t depth;    // of a product that is added to u's gradient
+    int64_t depth;    // of the products: one of u, and one that is added to u's gradient
     bool incoming;    // state.in, and its gradient
     bool outgoing;    // state.out, and its gradient
     bool from_zeros;  // the gradient of a state.in that is NULL
@@ -48,14 +48,13 @@ static const conv_case cases[] = {
     {"summary of many segments", .batch = {{2, 40, 2}}, CARRIED, .summary = true},
     {"product, one token", .batch = {{1}}, .channels = 128, .depth = 80},
     {"product, every edge", .batch = {EVERY_EDGE}, .channels = 128, .depth = 96},
-    {"product, three tokens past a block", .batch = {{200, 54}}, .channels = 256, .depth = 128},
+    {"product, three tokens past a block", .batch = {{200, 54}}, .channels = 512, .depth = 128},
     {"product, 1536 channels", .batch = {{5, 1, 130}}, .channels = 1536, .depth = 160,
      .dense = true},
     {"product, neighbours", .batch = {{1, 2, 3, 4, 65}}, .channels = 128, .depth = 192,
      .neighbours = true, .accumulate = true},
     {"product, 9001 tokens", .batch = {{5003, 1, 3997}}, .channels = 256, .depth = 80},
-    {"product, short blocks at the end", .batch = {{1700, 3}}, .channels = 5120, .depth = 80,
-     .dense = true},
+    {"product, a full round of blocks", .batch = {{3000, 1, 3400}}, .channels = 640, .depth = 8},
     {"product of an odd depth", .batch = {{9, 70}}, .channels = 128, .depth = 36, .dense = true},
     {"product, carried", .batch = {{9, 70}}, .channels = 128, .depth = 80, CARRIED},
     {"x at 120", .batch = {{40, 3, 90}}, .extreme = true},
@@ -70,6 +69,7 @@ typedef struct {
     conv_arrays v, d;       // values and gradients
     tensor *thin, *factors; // their product is added to u's gradient,
     tensor *sum;            // which goes here first, since the operator may change it
+    tensor *projected;      // u times the same factors
 } conv_tensors;
 
 static double whole_d_u(const conv_tensors *s, int64_t token, int64_t channel) {
@@ -96,6 +96,9 @@ static void reference_strand(const rig *r, const conv_tensors *s, int64_t segmen
         double sum = value_at(v->bias, channel, 0);
         for (int k = 0; k < PM_CONV_TAPS; k++) sum += value_at(v->weight, channel, k) * x[i + k];
         want_exactly(v->u, start + i, channel, exact_silu(sum));
+        for (int64_t k = 0; s->projected && k < s->projected->columns; k++)
+            want_more(s->projected, start + i, k,
+                      exact_silu(sum) * value_at(s->factors, k, channel));
         double d_sum = whole_d_u(s, start + i, channel) * exact_silu_slope(sum);
         want_more(d->bias, channel, 0, d_sum);
         for (int k = 0; k < PM_CONV_TAPS; k++) {
@@ -132,6 +135,15 @@ static void calls(rig *r, void *tensors) {
         .u = rows_of(v->u),
         .state = {data_of(v->state_in), data_of(v->state_out)},
     };
+    const pm_matmul x_proj = {"x_proj",
+                              r->tokens,
+                              c->depth,
+                              op.channels,
+                              op.u,
+                              rows_of(s->factors),
+                              rows_of(s->projected),
+                              .transpose_b = true};
+    if (c->depth) op.product = &x_proj;
     r->kernels->conv_forward(r->device, &op);
     op.u = (pm_rows){0};
     pm_conv_gradients gradients = {
@@ -192,6 +204,7 @@ static void conv(rig *r) {
     for (int64_t i = 0; c->incoming && i < 3 * channels; i++)
         v->state_in->values[i] = round(v->state_in->values[i] * 64) / 64;
     if (c->extreme) rig_fill(r, v->x, -120, 120);
+    s.projected = rig_rows(r, "projected", role_if(c->depth, OUTPUT), c->depth, gap);
     rig_check(r, reference, calls, &s);
     if (c->neighbours) rig_check_neighbours(r, calls, &s);
 }

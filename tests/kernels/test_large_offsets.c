@@ -71,9 +71,10 @@ static void fused_calls(rig *r, const workspace *w) {
     const pm_matmul x_proj = {
         "x_proj", w->tokens,         CHANNELS, DEPTH, a[1], {w->factors, CHANNELS},
         a[3],     .accumulate = true};
-    pm_conv op = {CHANNELS, w->parameters, w->parameters, .x = a[0]};
-    pm_conv_gradients gradients = {a[3], a[4], &x_proj, w->sums, .bias = w->sums + PARAMETERS};
+    pm_conv op = {CHANNELS, w->parameters, w->parameters, a[0], a[5], .product = &x_proj};
+    pm_conv_gradients gradients = {a[3], a[4], &x_proj_dx, w->sums, .bias = w->sums + PARAMETERS};
     r->kernels->softplus(r->device, &(pm_softplus){CHANNELS, w->parameters, a[2], a[2], &dt_proj});
+    r->kernels->conv_forward(r->device, &op);
     r->kernels->conv_backward(r->device, &op, &gradients);
 }
 
@@ -100,7 +101,8 @@ static const operator_case cases[] = {
      .arrays = {ROWS(CHANNELS), ROWS(32), ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS),
                 ROWS(CHANNELS), ROWS(32), ROWS(CHANNELS), ROWS(CHANNELS)}},
     {"fused products", fused_calls, 32, CHANNELS,
-     .arrays = {ROWS(CHANNELS), ROWS(DEPTH), ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS)}},
+     .arrays = {ROWS(CHANNELS), ROWS(DEPTH), ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS),
+                ROWS(CHANNELS), ROWS(DEPTH)}},
     {"norm", norm_calls, WIDTH, 64,
      .arrays =
          {{FLOATS, WIDTH}, ROWS(WIDTH), ROWS(WIDTH), {FLOATS, 1}, {FLOATS, WIDTH}, ROWS(WIDTH)}},

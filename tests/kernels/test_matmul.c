@@ -120,22 +120,73 @@ static void group_calls(rig *r, void *tensors) {
                               &gradients);
 }
 
+static const int model_kinds[] = {TRANSPOSE_A | FP32_OUT, TRANSPOSE_B, TRANSPOSE_B | FP32_OUT, 0};
+
 static void grouped(rig *r) {
     const group_case *c = r->row;
     rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
-    group g = {.norm_inputs = rig_floats(r, "norm's inputs", INPUT, 1, PM_WIDTH_UNIT),
-               .norm_outputs = rig_floats(r, "norm's outputs", OPAQUE, 2, PM_WIDTH_UNIT)};
-    for (; g.count < PM_MOST_PRODUCTS && c->sides[g.count][0]; g.count++) {
-        const int64_t *sides = c->sides[g.count];
-        const matmul_case one = {c->name, sides[0], sides[1], c->k, c->gap, c->shift};
-        rig_skip_if_large(one.m * one.n * one.k / 64);
-        g.each[g.count] =
-            product_of(r, &one, TRANSPOSE_A | FP32_OUT | (g.count % 2 ? 0 : ACCUMULATE));
+    const size_t kinds = r->device->is_gpu ? PM_COUNT(model_kinds) : 1; // the CPU has no tiles
+    for (const int *kind = model_kinds; kind < model_kinds + kinds; kind++) {
+        group g = {.norm_inputs = rig_floats(r, "norm's inputs", INPUT, 1, PM_WIDTH_UNIT),
+                   .norm_outputs = rig_floats(r, "norm's outputs", OPAQUE, 2, PM_WIDTH_UNIT)};
+        for (; g.count < PM_MOST_PRODUCTS && c->sides[g.count][0]; g.count++) {
+            const int64_t *sides = c->sides[g.count];
+            const int64_t k = *kind & TRANSPOSE_A ? c->k : pm_round_up(c->k, 8); // aligned rows
+            const matmul_case one = {c->name, sides[0], sides[1], k, c->gap, c->shift};
+            const bool adds = *kind & FP32_OUT && g.count % 2 == 0;
+            rig_skip_if_large(one.m * one.n * one.k / 64);
+            g.each[g.count] = product_of(r, &one, *kind | (adds ? ACCUMULATE : 0));
+        }
+        rig_check(r, group_reference, group_calls, &g);
+        rig_drop_from(r, g.norm_inputs);
     }
-    rig_check(r, group_reference, group_calls, &g);
+}
+
+// Rows of `a` and columns of `b` repeat after these, so that the reference can keep up.
+enum { ROW_PERIOD = 67, COLUMN_PERIOD = 71 };
+
+static void repeat_lines(tensor *t, bool columns, int64_t period) {
+    for (int64_t row = 0; row < t->rows; row++)
+        for (int64_t column = 0; column < t->columns; column++)
+            t->values[row * t->columns + column] =
+                columns ? value_at(t, row, column % period) : value_at(t, row % period, column);
+}
+
+static void periodic_reference(rig *r, void *tensors) {
+    const product *p = tensors;
+    double sums[ROW_PERIOD * COLUMN_PERIOD] = {0};
+    product corner = {p->op, p->a, p->b, &(tensor){.columns = COLUMN_PERIOD, .want = sums}};
+    corner.op.m = ROW_PERIOD;
+    corner.op.n = COLUMN_PERIOD;
+    reference(r, &corner);
+    for (int64_t i = 0; i < p->op.m; i++)
+        for (int64_t j = 0; j < p->op.n; j++)
+            want_more(p->out, i, j, sums[i % ROW_PERIOD * COLUMN_PERIOD + j % COLUMN_PERIOD]);
+}
+
+typedef struct {
+    const char *name;
+    int choices;
+} large_case;
+
+static const large_case large_cases[] = {{"in_proj", TRANSPOSE_B},
+                                         {"out_proj", TRANSPOSE_B | FP32_OUT | ACCUMULATE},
+                                         {"an input's gradient", 0}};
+
+// Large enough for an H100 to take it through our own kernel.
+static void large(rig *r) {
+    const matmul_case c = {"large", .m = 8411, .n = 1536, .k = 2056};
+    if (!r->device->is_gpu) skip();
+    rig_skip_if_large(c.m * c.n);
+    rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
+    product p = product_of(r, &c, ((const large_case *)r->row)->choices);
+    repeat_lines(p.a, false, ROW_PERIOD);
+    repeat_lines(p.b, !p.op.transpose_b, COLUMN_PERIOD);
+    rig_check(r, periodic_reference, calls, &p);
 }
 
 int main(void) {
-    const case_table tables[] = {CASES(matmul, cases), CASES(grouped, groups)};
+    const case_table tables[] = {CASES(matmul, cases), CASES(grouped, groups),
+                                 CASES(large, large_cases)};
     return rig_main(tables, PM_COUNT(tables));
 }

@@ -34,6 +34,7 @@ static const norm_case cases[] = {
     {"beside, width 1536", .batch = {{7}}, .width = 1536, .beside = true, .zero_weights = true},
     {"beside, width 2048", .batch = {{7}}, .width = 2048, .beside = true, .accumulate = true},
     {"beside, width 2560", .batch = {{140}}, .width = 2560, .beside = true, .copy = COPY_IN_PLACE},
+    {"beside, an uneven width", .batch = {{5}}, .width = 1568, .beside = true},
     {"beside, too wide for it", .batch = {{5}}, .width = 2592, .beside = true},
     {"70,000 documents", .batch = {{2, TIMES(70000)}}, .width = 32},
 };

@@ -77,7 +77,8 @@ static bool find_amounts(const session *s, const int64_t *lengths, size_t count,
     for (int term = 0; term < PM_FIT_TERMS; term++) {
         pm_costs unit = {.long_share = s->built_in.long_share};
         *price_of(&unit, term) = 1;
-        const pm_plan_request request = {lengths, count, 1, s->plan.micro_tokens, &unit, NULL};
+        const pm_plan_request request = {lengths, count,       1, s->plan.micro_tokens,
+                                         &unit,   .rule = NULL};
         pm_step_time time;
         if (!pm_time_step(&request, &time, err)) return false;
         seen->amounts[term] = unit.step + time.slowest_seconds;

@@ -81,7 +81,7 @@ static bool fits(const chooser *c, pm_recompute recompute, int64_t tokens) {
     return plan_of(c, recompute, tokens).device_bytes <= c->budget.room_bytes;
 }
 
-// Up to `wanted`; 0 if not even LEAST_CHOSEN_TOKENS fit.
+// Up to `wanted`; 0 if not even LEAST_CHOSEN_TOKENS fit. A little over a round is slower than one.
 static int64_t most_tokens(const chooser *c, pm_recompute recompute, int64_t wanted) {
     if (fits(c, recompute, wanted)) return wanted;
     int64_t fitting = 0, too_many = pm_ceil_div(wanted, LEAST_CHOSEN_TOKENS);
@@ -92,7 +92,8 @@ static int64_t most_tokens(const chooser *c, pm_recompute recompute, int64_t wan
         else
             too_many = middle;
     }
-    return fitting * LEAST_CHOSEN_TOKENS;
+    const int64_t tokens = fitting * LEAST_CHOSEN_TOKENS, round = c->device->round_tokens;
+    return tokens > round && tokens < round + round / 8 ? round : tokens;
 }
 
 // With fewer tokens than this, the next level of recomputation and its larger micro-batch is

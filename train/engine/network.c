@@ -190,8 +190,10 @@ static void find_dt(pm_engine *engine, const mixer *m) {
 static void mix(pm_engine *engine, const pm_pass *pass, const mixer *m, bool relay) {
     project(engine, &m->in_proj, m->tokens, m->normed, m->parts.xz);
     if (relay) pm_relay_conv(engine, pass, m->index, &m->conv);
-    engine->kernels->conv_forward(engine->device, &m->conv);
-    project(engine, &m->x_proj, m->tokens, m->conv.u, m->parts.dt_bc);
+    const pm_matmul x_proj = product(engine, &m->x_proj, m->tokens, m->conv.u, m->parts.dt_bc);
+    pm_conv conv = m->conv;
+    conv.product = &x_proj;
+    engine->kernels->conv_forward(engine->device, &conv);
     find_dt(engine, m);
     if (relay) pm_relay_scan(engine, pass, m->index, &m->scan);
     engine->kernels->scan_forward(engine->device, &m->scan);

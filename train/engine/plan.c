@@ -27,9 +27,11 @@ static int by_micro_batch(const void *left, const void *right) {
                                             : longest_first(a, b);
 }
 
+// The last bin gets `held_back` tokens fewer than the others.
 static bool deal_into(pm_placement *share, size_t count, pm_bin *bins, size_t bin_count,
-                      int64_t micro_tokens) {
+                      int64_t micro_tokens, int64_t held_back) {
     for (size_t i = 0; i < bin_count; i++) bins[i] = (pm_bin){0, i};
+    bins[bin_count - 1].load = (double)held_back;
     for (size_t i = 0; i < count; i++) {
         const pm_bin bin = pm_deal(bins, bin_count, (double)share[i].length);
         if (bin.load > (double)micro_tokens) return false;
@@ -38,21 +40,28 @@ static bool deal_into(pm_placement *share, size_t count, pm_bin *bins, size_t bi
     return true;
 }
 
-// The second stage: groups one rank's whole documents, given longest first, into few and even
-// micro-batches.
-static void cut_share(pm_placement *share, size_t count, pm_bin *bins, int64_t micro_tokens) {
+// The second stage: groups one rank's whole documents, given longest first, into few
+// micro-batches. They are even, or all but the last are as full as leaves that one half full.
+static void cut_share(const pm_plan_request *request, pm_placement *share, size_t count,
+                      pm_bin *bins) {
+    const int64_t micro_tokens = request->micro_tokens;
     int64_t tokens = 0;
     for (size_t i = 0; i < count; i++) tokens += share[i].length;
     // Dealing fails only when every micro-batch is over half full, so twice the least is enough.
     size_t least = (size_t)pm_ceil_div(tokens, micro_tokens), enough = PM_MIN(2 * least, count);
     while (least < enough) {
         const size_t middle = (least + enough) / 2;
-        if (deal_into(share, count, bins, middle, micro_tokens))
+        if (deal_into(share, count, bins, middle, micro_tokens, 0))
             enough = middle;
         else
             least = middle + 1;
     }
-    deal_into(share, count, bins, enough, micro_tokens);
+    const int64_t room = (int64_t)enough * micro_tokens - tokens;
+    int64_t held_back = request->fills && enough > 1 ? PM_MIN(room, micro_tokens / 2) : 0;
+    for (int64_t less = 8 * (int64_t)enough;
+         !deal_into(share, count, bins, enough, micro_tokens, held_back) && held_back > 0;
+         less += less / 4)
+        held_back = PM_MAX(held_back - less, 0);
     qsort(share, count, sizeof *share, by_micro_batch);
 }
 
@@ -68,7 +77,7 @@ static void order(const pm_plan_request *request, pm_placement *placements, pm_b
     for (size_t end = first; first < request->count; first = end) {
         while (end < request->count && placements[end].group.first == placements[first].group.first)
             end++;
-        cut_share(placements + first, end - first, bins, request->micro_tokens);
+        cut_share(request, placements + first, end - first, bins);
     }
 }
 

@@ -26,6 +26,7 @@ typedef struct {
     int64_t micro_tokens;
     const pm_costs *costs;
     const pm_spread_rule *rule; // NULL: the one that ends this step soonest
+    bool fills;                 // micro-batches are fastest when full, rather than when even
 } pm_plan_request;
 
 // Either one micro-batch of whole documents on one rank, or a sweep over one document's pieces.

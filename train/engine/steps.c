@@ -56,7 +56,9 @@ static bool plan_work(const pm_engine *engine, pm_work *work, size_t count, pm_s
                                      .count = count,
                                      .ranks = engine->shards.ranks,
                                      .micro_tokens = engine->plan.micro_tokens,
-                                     .costs = &engine->costs};
+                                     .costs = &engine->costs,
+                                     .fills =
+                                         engine->plan.micro_tokens == engine->device->round_tokens};
     const bool ok = pm_plan_step(&request, &work->plan, err);
     free(lengths);
     return ok;

@@ -53,17 +53,18 @@ static pm_rows from(pm_rows rows, int64_t elements, size_t element_bytes) {
 }
 
 // Follows the real plan for an H100, so that a tile which it misses or repeats shows.
-bool start_group(Device &device, const pm_products &products) {
+bool start_group(Device &device, const pm_products &products, bool alone) {
     Tiles tiles;
-    if (!plan_tiles(products, 66, tiles)) return false;
+    if (!plan_tiles(products, alone, 66, tiles)) return false;
     for (const Tile *tile = tiles.each; tile < tiles.each + tiles.count; tile++) {
         pm_matmul part = products.each[tile->product];
         const int64_t row = tile->row_tile * TILE_SIDE, column = tile->first_box * BOX;
         part.m = PM_MIN(part.m - row, TILE_SIDE);
         part.n = PM_MIN(part.n - column, PM_MIN(tile->boxes, TILE_BOXES) * BOX);
-        part.a = from(part.a, row, sizeof(bf16));
-        part.b = from(part.b, column, sizeof(bf16));
-        part.out = from(part.out, row * part.out.pitch + column, sizeof(float));
+        part.a = from(part.a, part.transpose_a ? row : row * part.a.pitch, sizeof(bf16));
+        part.b = from(part.b, part.transpose_b ? column * part.b.pitch : column, sizeof(bf16));
+        part.out = from(part.out, row * part.out.pitch + column,
+                        part.fp32_out ? sizeof(float) : sizeof(bf16));
         matmul(&device, &part);
     }
     return true;

@@ -90,7 +90,8 @@ static void random_steps_get_sound_plans(void **state) {
                                          .count = pm_random_below(&random, 120),
                                          .ranks = 1 + (int)pm_random_below(&random, MOST_RANKS),
                                          .micro_tokens = log_normal(&random, 2 * median, 1),
-                                         .costs = &all_costs[repeat % 2]};
+                                         .costs = &all_costs[repeat % 2],
+                                         .fills = repeat % 5 < 2};
         for (size_t i = 0; i < request.count; i++) lengths[i] = log_normal(&random, median, 1.7);
         pm_step_plan plan;
         pm_error err;
@@ -115,7 +116,7 @@ static void micro_batches_are_few_and_even(void **state) {
         int64_t lengths[MOST_DOCUMENTS];
         for (int i = 0; i < cases[c].count; i++) lengths[i] = cases[c].length;
         const pm_plan_request request = {
-            lengths, (size_t)cases[c].count, 1, cases[c].micro_tokens, &costs, NULL};
+            lengths, (size_t)cases[c].count, 1, cases[c].micro_tokens, &costs, .rule = NULL};
         pm_step_plan plan;
         pm_error err;
         assert_ok(pm_plan_step(&request, &plan, &err), &err);
@@ -123,6 +124,36 @@ static void micro_batches_are_few_and_even(void **state) {
         for (size_t i = 0; i < plan.task_count; i++)
             assert_in_range(plan.tasks[i].count, 1, cases[c].most_documents);
         pm_step_plan_free(&plan);
+    }
+}
+
+static void filling_adds_no_micro_batch_and_leaves_none_small(void **state) {
+    (void)state;
+    enum { MICRO_TOKENS = 8448 };
+    pm_random random = pm_random_start(3, 0);
+    const pm_costs costs = large_model_costs();
+    int64_t lengths[MOST_DOCUMENTS], all_tokens = 0;
+    for (size_t count = 1; count < 300; count++) {
+        const int64_t length = log_normal(&random, 494, 0.8);
+        lengths[count - 1] = PM_MIN(length, 2048);
+        all_tokens += lengths[count - 1];
+        pm_plan_request request = {lengths, count, 1, MICRO_TOKENS, &costs, .fills = false};
+        pm_step_plan even, filled;
+        pm_error err;
+        assert_ok(pm_plan_step(&request, &even, &err), &err);
+        request.fills = true;
+        assert_ok(pm_plan_step(&request, &filled, &err), &err);
+        assert_int_equal(filled.micro_batches, even.micro_batches);
+        const bool can_fill = filled.micro_batches * MICRO_TOKENS - all_tokens < MICRO_TOKENS / 2;
+        for (size_t t = 0; count > 100 && t < filled.task_count; t++) {
+            int64_t tokens = 0;
+            for (size_t i = 0; i < filled.tasks[t].count; i++)
+                tokens += lengths[filled.documents[filled.tasks[t].first + i]];
+            const bool full = can_fill && t + 1 < filled.task_count;
+            assert_in_range(tokens, full ? MICRO_TOKENS - 256 : MICRO_TOKENS / 3, MICRO_TOKENS);
+        }
+        pm_step_plan_free(&even);
+        pm_step_plan_free(&filled);
     }
 }
 
@@ -139,7 +170,7 @@ static void a_long_tail_is_levelled_and_short_documents_stay_whole(void **state)
     pm_random random = pm_random_start(9, 0);
     const pm_costs costs = large_model_costs();
     int64_t lengths[MOST_DOCUMENTS];
-    pm_plan_request request = {lengths, 0, 64, 16384, &costs, NULL};
+    pm_plan_request request = {lengths, 0, 64, 16384, &costs, .rule = NULL};
     for (int64_t tokens = 0; tokens < 4 << 20; tokens += lengths[request.count++])
         lengths[request.count] = log_normal(&random, 1000, 2);
     const pm_step_time planned = time_of(request, NULL);
@@ -161,6 +192,7 @@ int main(void) {
         cmocka_unit_test(the_last_piece_is_full),
         cmocka_unit_test(random_steps_get_sound_plans),
         cmocka_unit_test(micro_batches_are_few_and_even),
+        cmocka_unit_test(filling_adds_no_micro_batch_and_leaves_none_small),
         cmocka_unit_test(a_long_tail_is_levelled_and_short_documents_stay_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

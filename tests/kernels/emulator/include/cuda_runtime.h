@@ -63,9 +63,15 @@ inline void __syncwarp() {
     emulator::meet_warp("", 0);
 }
 
-template <class X> X __shfl_xor_sync(unsigned, X value, int mask) {
-    return emulator::read<X>(emulator::meet_warp(&value, sizeof value)[threadIdx.x % 32 ^ mask]);
+template <class X> X __shfl_sync(unsigned, X value, int lane) {
+    return emulator::read<X>(emulator::meet_warp(&value, sizeof value)[lane]);
 }
+
+template <class X> X __shfl_xor_sync(unsigned lanes, X value, int mask) {
+    return __shfl_sync(lanes, value, threadIdx.x % 32 ^ mask);
+}
+
+#define __builtin_assume(holds)
 
 inline uint32_t __float_as_uint(float value) {
     uint32_t bits;
