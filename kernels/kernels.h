@@ -150,8 +150,7 @@ typedef struct {
     int64_t channels;
     const float *bias; // [channels]
     pm_rows delta, dt; // may be the same
-    // Optional: a product that writes `delta` first. A device may fuse it, and then writes only
-    // `dt`.
+    // Optional: a product that writes `delta` first. A device that fuses it writes only `dt`.
     const pm_matmul *product;
 } pm_softplus;
 
@@ -249,8 +248,8 @@ typedef struct {
     // to = factors * to + terms, element by element; NULL factors are ones.
     void (*multiply_add)(pm_device *device, float *to, const float *factors, const float *terms,
                          int64_t count);
-    void (*split)(pm_device *device, pm_halves to, const float *from,
-                  int64_t count); // `rest` may be NULL
+    // With no `to.rest`, it only rounds.
+    void (*split)(pm_device *device, pm_halves to, const float *from, int64_t count);
     void (*join)(pm_device *device, const pm_join *op);
 } pm_kernels;
 

@@ -105,10 +105,6 @@ void pm_tokenizer_close(pm_tokenizer *tokenizer) {
     free(tokenizer);
 }
 
-int32_t pm_tokenizer_vocab_size(const pm_tokenizer *tokenizer) {
-    return tokenizer->vocabulary.size;
-}
-
 int32_t pm_tokenizer_find(const pm_tokenizer *tokenizer, const char *spelling) {
     return pm_vocabulary_find(&tokenizer->vocabulary, spelling, strlen(spelling));
 }

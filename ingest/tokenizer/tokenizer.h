@@ -21,7 +21,6 @@ pm_tokenizer *pm_tokenizer_parse(const char *name, const char *json, const char 
                                  pm_error *err);
 void pm_tokenizer_close(pm_tokenizer *tokenizer); // takes NULL
 
-int32_t pm_tokenizer_vocab_size(const pm_tokenizer *tokenizer); // the highest id, plus 1
 // The id of a token as tokenizer.json spells it, or -1.
 int32_t pm_tokenizer_find(const pm_tokenizer *tokenizer, const char *spelling);
 // NULL for an id that has no token.

@@ -6,7 +6,7 @@
 //
 // A tile runs no faster than in cuBLASLt. This kernel gains by storing a tile during the next, by
 // filling one product's last round with the next product, and by leaving registers for a kernel
-// that is bound by memory to run beside it. That is why no warps are set apart for loading: four
+// that is bound by memory to run beside it. For that, no warps are set apart for loading: four
 // load between their products.
 #include <cuda.h>
 
@@ -28,8 +28,8 @@ constexpr int SHARED_BYTES = BARRIERS_AT + 2 * STAGES * sizeof(uint64_t);
 template <bool A, bool B, bool FLOATS, int MOST_HELD> struct Kind {
     static constexpr bool A_DOWN = A, B_DOWN = B, FP32 = FLOATS;
     static constexpr int HELD = MOST_HELD; // see Sender
-    // Beside the weights' gradients, another kernel needs its share. With one more held parcel than
-    // below, ptxas 13.0 crashes.
+    // Beside the weights' gradients, another kernel needs its share. (ptxas 13.0 crashes if
+    // IntoResidual holds 5.)
     static constexpr int REGISTERS =
         A_DOWN ? (65536 - BESIDE_THREADS * BESIDE_REGISTERS) / THREADS : 240;
 };

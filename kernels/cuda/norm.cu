@@ -111,8 +111,7 @@ template <int TOKENS, int GROUPS> DEV void walk_backward(const Backward &b) {
     const int width = TOKENS == 1 ? GROUPS * BESIDE_THREADS * 4 : b.op.width;
     __builtin_assume(TOKENS > 1 || threadIdx.x < BESIDE_THREADS);
     const auto group = [](int i) { return int(threadIdx.x) + i * BESIDE_THREADS; };
-    const Floats4 first_weight =
-        load_weight(b.op, width); // the others' would take too many registers
+    const Floats4 first_weight = load_weight(b.op, width); // registers have no room for more
     const float inverse_width = 1.f / width;
     Floats4 weight_gradient[GROUPS] = {};
     for (int token = blockIdx.x * TOKENS, turn = 0; token < b.tokens;

@@ -15,7 +15,7 @@ struct alignas(4) Tile {
 };
 
 struct Tiles {
-    static constexpr int MOST = 1792; // enough for the widest model
+    static constexpr int MOST = 1792; // enough for the widest model's weight gradients
     int count, steps;
     Tile each[MOST];
 };

@@ -68,9 +68,11 @@ static void fused_calls(rig *r, const workspace *w) {
     const pm_rows *a = w->arrays;
     const pm_matmul dt_proj = {"dt_proj", w->tokens,           CHANNELS, DEPTH,
                                a[1],      {w->factors, DEPTH}, a[2],     .transpose_b = true};
-    const pm_matmul x_proj = {
-        "x_proj", w->tokens,         CHANNELS, DEPTH, a[1], {w->factors, CHANNELS},
-        a[3],     .accumulate = true};
+    const pm_rows factors = {w->factors, CHANNELS};
+    const pm_matmul x_proj = {"x_proj", w->tokens, DEPTH, CHANNELS,
+                              a[5],     factors,   a[6],  .transpose_b = true};
+    const pm_matmul x_proj_dx = {"x_proj.dx", w->tokens, CHANNELS, DEPTH,
+                                 a[1],        factors,   a[3],     .accumulate = true};
     pm_conv op = {CHANNELS, w->parameters, w->parameters, a[0], a[5], .product = &x_proj};
     pm_conv_gradients gradients = {a[3], a[4], &x_proj_dx, w->sums, .bias = w->sums + PARAMETERS};
     r->kernels->softplus(r->device, &(pm_softplus){CHANNELS, w->parameters, a[2], a[2], &dt_proj});

@@ -145,7 +145,6 @@ static void identity_is_what_each_id_means(void **state) {
 static void check_opens(const char *name) {
     pm_tokenizer *tokenizer = pm_tokenizer_open(name, &err);
     assert_ok(tokenizer, &err);
-    assert_int_equal(pm_tokenizer_vocab_size(tokenizer), 12);
     assert_true(pm_tokenizer_is_special(tokenizer, pm_tokenizer_find(tokenizer, "<a>")));
     assert_false(pm_tokenizer_is_special(tokenizer, 11) || pm_tokenizer_is_special(tokenizer, 12));
     pm_tokenizer_close(tokenizer);
