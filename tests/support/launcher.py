@@ -6,7 +6,13 @@ import pytest
 
 from tests.support.commands import Commands
 
-MPIRUN_OPTIONS = ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
+MPIRUN = [
+    "mpirun",
+    *("--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
+    *("--mca", "mpi_yield_when_idle", "1"),
+    # Open MPI leaks from plug-ins that it unloads, so no suppression can name them.
+    *("-x", "LSAN_OPTIONS=detect_leaks=0"),
+]
 
 
 class OnRanks(Commands):
@@ -19,5 +25,4 @@ class OnRanks(Commands):
         self.ranks = ranks
 
     def line(self, name, *arguments):
-        launch = ["mpirun", *MPIRUN_OPTIONS, "--mca", "mpi_yield_when_idle", "1"]
-        return [*launch, "-np", str(self.ranks), *super().line(name, *arguments)]
+        return [*MPIRUN, "-np", str(self.ranks), *super().line(name, *arguments)]

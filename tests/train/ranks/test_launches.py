@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.commands import BIN, ROOT, TEST_BIN
-from tests.support.launcher import OnRanks
+from tests.support.launcher import MPIRUN, OnRanks
 from tests.train.run.runs import column, make_store, query, sentences, tensors
 
 RECIPE = ("--layers", 2, "--width", 32, "--steps", 6, "--lr", 3e-3, "--epsilon", 1e-4)
@@ -88,7 +88,7 @@ while [[ $1 == --* ]]; do [[ $1 == --ntasks=* ]] && tasks=${1#*=}; shift; done
 for ((task = 0; task < tasks; task++)); do SLURM_PROCID=$task SLURM_NTASKS=$tasks "$@" || exit; done
 ((tasks > 0)) && exit
 [[ -e requeued ]] || exit 138
-exec mpirun --allow-run-as-root --oversubscribe --mca mpi_yield_when_idle 1 -np 2 "$@"
+exec $MPIRUN -np 2 "$@"
 """
 
 
@@ -102,6 +102,7 @@ def test_the_slurm_script_requeues_and_finishes(pm):
         (pm.folder / f"part {seed}.jsonl").write_text("".join(lines))
     env = os.environ | {
         "PATH": f"{pm.folder}:{BIN}:{os.environ['PATH']}",
+        "MPIRUN": " ".join(MPIRUN),
         "RECIPE": "--layers 1 --width 32 --steps 2 --device cpu",
         "SLURM_JOB_ID": "17",
         "SLURM_JOB_NUM_NODES": "2",
