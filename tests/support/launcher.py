@@ -6,12 +6,13 @@ import pytest
 
 from tests.support.commands import Commands
 
+# Open MPI leaks from plug-ins that it unloads, so no suppression can name them.
+MPI_ENV = {"LSAN_OPTIONS": "detect_leaks=0"}
 MPIRUN = [
     "mpirun",
     *("--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
     *("--mca", "mpi_yield_when_idle", "1"),
-    # Open MPI leaks from plug-ins that it unloads, so no suppression can name them.
-    *("-x", "LSAN_OPTIONS=detect_leaks=0"),
+    *(word for name, value in MPI_ENV.items() for word in ("-x", f"{name}={value}")),
 ]
 
 

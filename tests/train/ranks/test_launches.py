@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.commands import BIN, ROOT, TEST_BIN
-from tests.support.launcher import MPIRUN, OnRanks
+from tests.support.launcher import MPI_ENV, MPIRUN, OnRanks
 from tests.train.run.runs import column, make_store, query, sentences, tensors
 
 RECIPE = ("--layers", 2, "--width", 32, "--steps", 6, "--lr", 3e-3, "--epsilon", 1e-4)
@@ -76,7 +76,8 @@ def test_training_matches_one_rank(pm, uneven_store, lone, device, ranks):
 
 def test_a_launcher_that_mpi_cannot_join_is_refused(pm, uneven_store):
     OnRanks(pm, 1)
-    message = pm.fails("train", "-o", "run", uneven_store, env={"SLURM_STEP_NUM_TASKS": 4})
+    env = MPI_ENV | {"SLURM_STEP_NUM_TASKS": 4}
+    message = pm.fails("train", "-o", "run", uneven_store, env=env)
     assert "4 processes were launched" in message and "--mpi=pmix" in message
     assert not (pm.folder / "run").exists()
 
