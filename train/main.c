@@ -5,8 +5,8 @@
 #include "common/options.h"
 #include "common/progress.h"
 #include "common/signals.h"
-#include "train/engine.h"
-#include "train/hub/numbers.h"
+#include "train/engine/engine.h"
+#include "train/hub/formats/numbers.h"
 #include "train/run/schedule.h"
 #include "train/run/train.h"
 

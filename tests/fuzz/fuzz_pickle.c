@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "train/hub/pickle.h"
+#include "train/hub/formats/pickle.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pm_error err;

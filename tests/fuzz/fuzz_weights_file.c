@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "train/hub/safetensors.h"
-#include "train/hub/torch_file.h"
+#include "train/hub/formats/safetensors.h"
+#include "train/hub/formats/torch_file.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int descriptor = memfd_create("weights", 0);

@@ -2,7 +2,7 @@
 // arithmetic with the product, and finds each tensor by its Hugging Face name.
 #pragma once
 
-#include "train/engine.h"
+#include "train/engine/engine.h"
 
 // Each may be NULL. The gradients are those of the summed loss, and are added to.
 typedef struct {

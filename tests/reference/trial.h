@@ -6,7 +6,7 @@
 #pragma once
 
 #include "tests/support/support.h"
-#include "train/engine.h"
+#include "train/engine/engine.h"
 
 // Runs a cmocka test once on each back end; the test calls device_of(state).
 extern const pm_device_choice trial_cpu, trial_cuda;

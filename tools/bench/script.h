@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/bench/workload.h"
-#include "train/engine.h"
+#include "train/engine/engine.h"
 
 typedef enum {
     PM_MODE_PACKED,

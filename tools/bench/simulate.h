@@ -3,7 +3,7 @@
 
 #include "common/json.h"
 #include "tools/bench/workload.h"
-#include "train/engine/plan.h"
+#include "train/planner/step_plan.h"
 
 int pm_bench_costs(int argc, char **argv);
 int pm_bench_simulate(int argc, char **argv);

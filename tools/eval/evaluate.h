@@ -1,7 +1,7 @@
 // Scores a saved model on one split of a pack store.
 #pragma once
 
-#include "train/engine.h"
+#include "train/engine/engine.h"
 
 typedef enum { PM_EVAL_AUTO, PM_EVAL_TRAIN, PM_EVAL_VAL } pm_eval_split;
 

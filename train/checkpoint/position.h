@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "train/engine.h"
+#include "train/engine/engine.h"
 
 typedef struct {
     int64_t step, tokens, skipped_steps;

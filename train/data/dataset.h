@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "schema/tokenizer_record.h"
-#include "train/engine.h"
+#include "train/engine/engine.h"
 
 // Documents and the memory behind them; start from {0}. Reading may move them all.
 typedef struct {

@@ -1,7 +1,7 @@
 // Every buffer that the engine has on its device: one table of sizes, for one allocation.
 #pragma once
 
-#include "train/engine.h"
+#include "train/engine/engine.h"
 
 // One array for each layer; with a stride of 0, one array that all layers use in turn.
 typedef struct {

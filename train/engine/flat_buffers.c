@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "common/memory.h"
-#include "train/engine/parts.h"
+#include "train/engine/engine_private.h"
 
 // NULL for the weights, which are split.
 static float *buffer_of(const pm_engine *engine, pm_flat_buffer buffer) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/memory.h"
-#include "train/engine/parts.h"
+#include "train/engine/engine_private.h"
 
 bool pm_engine_wait(pm_engine *engine, pm_mark mark, pm_error *err) {
     return pm_links_check(engine->links, err) && engine->kernels->wait(engine->device, mark, err) &&

@@ -4,8 +4,8 @@
 
 #include "common/memory.h"
 #include "common/progress.h"
-#include "train/engine.h"
 #include "train/engine/buffers.h"
+#include "train/engine/engine.h"
 #include "train/ranks/links.h"
 
 const char *const pm_recompute_choices[] = {"auto", "none", "inner", "layer", NULL};

@@ -12,7 +12,7 @@
 //
 // Every operator reads its inputs where the one before wrote them: nothing is copied or cast.
 #include "common/memory.h"
-#include "train/engine/parts.h"
+#include "train/engine/engine_private.h"
 
 // y = x W^T, for a weight [outputs, inputs].
 typedef struct {

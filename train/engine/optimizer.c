@@ -2,7 +2,7 @@
 //
 // Buckets are summed from the last to the first, as the backward pass finishes them. Every rank
 // issues them in that order and after all its exchanges of states, however its work was cut.
-#include "train/engine/parts.h"
+#include "train/engine/engine_private.h"
 
 void pm_gradients_final(pm_engine *engine, int64_t offset) {
     while (engine->links && engine->unsummed_buckets > 0) {

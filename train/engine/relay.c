@@ -4,7 +4,7 @@
 // by a pass from zero. Pairs compose, so doubling gives every rank the pair of all pieces up to its
 // own in log2(ranks) messages, and one more hands the resulting state to the next rank. Gradients
 // obey the same law in the other direction. The convolution needs only that last message.
-#include "train/engine/parts.h"
+#include "train/engine/engine_private.h"
 
 // A group, seen along a flow: place 0 is the rank at which the flow starts.
 typedef struct {

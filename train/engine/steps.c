@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/memory.h"
-#include "train/engine/parts.h"
+#include "train/engine/engine_private.h"
 
 static bool check_tokens(const pm_engine *engine, const int32_t *tokens, int64_t count,
                          int32_t least, pm_error *err) {

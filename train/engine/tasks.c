@@ -6,8 +6,8 @@
 // one micro-batch whatever the document's length.
 #include <string.h>
 
-#include "train/engine/parts.h"
-#include "train/engine/pieces.h"
+#include "train/engine/engine_private.h"
+#include "train/planner/pieces.h"
 
 void pm_turn_flow(pm_flow *flow) {
     *flow = (pm_flow){.entering = flow->leaving, .leaving = flow->entering};

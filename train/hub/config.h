@@ -3,8 +3,8 @@
 
 #include "common/json.h"
 #include "schema/tokenizer_record.h"
-#include "train/hub/numbers.h"
-#include "train/model.h"
+#include "train/hub/formats/numbers.h"
+#include "train/model/model.h"
 
 // What a configuration says. Published ones get some sizes wrong, so the rest come from tensors.
 typedef struct {

@@ -8,7 +8,7 @@
 
 #include "common/files.h"
 #include "common/memory.h"
-#include "train/hub/safetensors.h"
+#include "train/hub/formats/safetensors.h"
 
 // A piece stays in the processor's cache between being copied, checked and passed on.
 enum { PIECE_NUMBERS = 1 << 19, PIECE_BYTES = PIECE_NUMBERS * sizeof(float) };

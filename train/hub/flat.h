@@ -3,12 +3,12 @@
 
 #include <stdint.h>
 
-#include "train/engine.h"
-#include "train/hub/numbers.h"
-#include "train/hub/tensor_index.h"
+#include "train/engine/engine.h"
+#include "train/hub/formats/numbers.h"
+#include "train/hub/formats/tensor_index.h"
 
-// Where the buffer lives: in `host`, laid out by train/model.h, or else in `engine`. A host buffer
-// may be saved from any thread. Loading leaves the gaps between tensors as they are.
+// Where the buffer lives: in `host`, laid out by train/model/model.h, or else in `engine`. A host
+// buffer may be saved from any thread. Loading leaves the gaps between tensors as they are.
 typedef struct {
     float *host;
     pm_engine *engine;

@@ -5,7 +5,7 @@
 
 #include "schema/tokenizer_record.h"
 #include "train/hub/flat.h"
-#include "train/hub/weights_files.h"
+#include "train/hub/formats/weights_files.h"
 
 // Writes the weights, the tokenizer (unless it is bare ids), generation_config.json and, last,
 // config.json into `folder`, which is created. Each file appears whole; for the folder to do so,

@@ -1,7 +1,7 @@
 // The fit behind pm-bench costs.
 #include "common/random.h"
 #include "tests/support/support.h"
-#include "tools/bench/simulate_fit.h"
+#include "tools/bench/fit.h"
 
 enum { STEPS = 8 };
 

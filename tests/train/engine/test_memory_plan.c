@@ -1,7 +1,7 @@
 // The memory plan for published models, on a stand-in for an 80 GB GPU that only answers for sizes.
 #include "common/memory.h"
 #include "tests/support/support.h"
-#include "train/engine.h"
+#include "train/engine/engine.h"
 
 #define GIB (INT64_C(1) << 30)
 

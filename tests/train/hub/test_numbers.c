@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "tests/support/support.h"
-#include "train/hub/numbers.h"
+#include "train/hub/formats/numbers.h"
 
 static const struct {
     pm_number_type type;

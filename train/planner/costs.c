@@ -1,8 +1,8 @@
-#include "train/engine/costs.h"
+#include "train/planner/costs.h"
 
 #include "common/memory.h"
 #include "kernels/kernels.h"
-#include "train/engine/pieces.h"
+#include "train/planner/pieces.h"
 
 // Rates from which any model's costs follow. A cell is one token in one channel of one layer.
 typedef struct {

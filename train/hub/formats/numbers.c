@@ -1,4 +1,4 @@
-#include "train/hub/numbers.h"
+#include "train/hub/formats/numbers.h"
 
 #include <math.h>
 #include <stdint.h>

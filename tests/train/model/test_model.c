@@ -6,7 +6,7 @@
 #include "common/memory.h"
 #include "kernels/kernels.h"
 #include "tests/support/support.h"
-#include "train/model.h"
+#include "train/model/model.h"
 
 static void published_sizes_have_their_parameters(void **state) {
     (void)state;

@@ -1,4 +1,4 @@
-#include "train/engine/pieces.h"
+#include "train/planner/pieces.h"
 
 #include "common/memory.h"
 

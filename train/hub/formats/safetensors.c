@@ -1,4 +1,4 @@
-#include "train/hub/safetensors.h"
+#include "train/hub/formats/safetensors.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,11 +1,11 @@
-#include "train/engine/layout.h"
+#include "train/planner/placement.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/memory.h"
-#include "train/engine/dealing.h"
-#include "train/engine/pieces.h"
+#include "train/planner/dealing.h"
+#include "train/planner/pieces.h"
 
 enum { FEW_RANKS = 32 };
 

@@ -1,11 +1,11 @@
-#include "train/engine/plan.h"
+#include "train/planner/step_plan.h"
 
 #include <stdlib.h>
 
 #include "common/memory.h"
-#include "train/engine/dealing.h"
-#include "train/engine/layout.h"
-#include "train/engine/pieces.h"
+#include "train/planner/dealing.h"
+#include "train/planner/pieces.h"
+#include "train/planner/placement.h"
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 

@@ -1,12 +1,12 @@
-#include "train/hub/weights_files.h"
+#include "train/hub/formats/weights_files.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/files.h"
 #include "common/json.h"
-#include "train/hub/safetensors.h"
-#include "train/hub/torch_file.h"
+#include "train/hub/formats/safetensors.h"
+#include "train/hub/formats/torch_file.h"
 
 typedef bool file_reader(pm_tensor_index *index, const char *path, pm_error *err);
 

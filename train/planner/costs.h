@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "train/model.h"
+#include "train/model/model.h"
 
 // For the whole model on one device; all but the last are seconds.
 typedef struct {

@@ -5,8 +5,8 @@
 #include "common/memory.h"
 #include "common/random.h"
 #include "tests/support/support.h"
-#include "train/engine/pieces.h"
-#include "train/engine/plan.h"
+#include "train/planner/pieces.h"
+#include "train/planner/step_plan.h"
 
 enum { MOST_DOCUMENTS = 2000, MOST_RANKS = 70 };
 

@@ -1,12 +1,12 @@
-// Plans one step from its documents' lengths: which ranks take which documents (layout.h), and in
-// which micro-batches. A pure function, so all ranks compute the same plan without talking.
+// Plans one step from its documents' lengths: which ranks take which documents (placement.h), and
+// in which micro-batches. A pure function, so all ranks compute the same plan without talking.
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
 #include "common/error.h"
-#include "train/engine/costs.h"
+#include "train/planner/costs.h"
 
 typedef struct {
     int first, count; // neighbouring ranks

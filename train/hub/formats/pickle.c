@@ -1,5 +1,5 @@
 // The opcodes of protocols 2 to 5 that a dictionary of tensors needs, under pickletools' names.
-#include "train/hub/pickle.h"
+#include "train/hub/formats/pickle.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 // each of the others, so that all ranks finish together.
 #pragma once
 
-#include "train/engine/plan.h"
+#include "train/planner/step_plan.h"
 
 typedef struct {
     size_t document;

@@ -1,7 +1,7 @@
 // Finds a folder's weights: one file, or the shards that an index names.
 #pragma once
 
-#include "train/hub/tensor_index.h"
+#include "train/hub/formats/tensor_index.h"
 
 #define PM_WEIGHTS_FILE "model.safetensors"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/memory.h"
-#include "train/hub/tensor_index.h"
+#include "train/hub/formats/tensor_index.h"
 
 bool pm_index_safetensors(pm_tensor_index *index, const char *path, pm_error *err);
 

@@ -1,10 +1,10 @@
 // The inside of an engine, for the files of this folder only.
 #pragma once
 
-#include "train/engine.h"
 #include "train/engine/buffers.h"
-#include "train/engine/plan.h"
+#include "train/engine/engine.h"
 #include "train/engine/shards.h"
+#include "train/planner/step_plan.h"
 #include "train/ranks/links.h"
 
 enum { PM_QUEUED_STEPS = 2 };

@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 #include "common/error.h"
-#include "train/hub/numbers.h"
-#include "train/model.h"
+#include "train/hub/formats/numbers.h"
+#include "train/model/model.h"
 
 enum { PM_MAX_RANK = 4 };
 

@@ -1,4 +1,4 @@
-#include "train/engine/dealing.h"
+#include "train/planner/dealing.h"
 
 #include <stdbool.h>
 

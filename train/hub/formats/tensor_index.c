@@ -1,4 +1,4 @@
-#include "train/hub/tensor_index.h"
+#include "train/hub/formats/tensor_index.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -12,8 +12,8 @@
 #include <stdint.h>
 
 #include "kernels/kernels.h"
-#include "train/engine/costs.h"
-#include "train/model.h"
+#include "train/model/model.h"
+#include "train/planner/costs.h"
 #include "train/ranks/ranks.h"
 
 // In host memory, of any length from 1 up. Every id and target is below the vocabulary.

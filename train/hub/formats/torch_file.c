@@ -1,4 +1,4 @@
-#include "train/hub/torch_file.h"
+#include "train/hub/formats/torch_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,8 +6,8 @@
 
 #include "common/files.h"
 #include "common/memory.h"
-#include "train/hub/pickle.h"
-#include "train/hub/zip.h"
+#include "train/hub/formats/pickle.h"
+#include "train/hub/formats/zip.h"
 
 enum { MAX_PICKLE_BYTES = 4 << 20 };
 

@@ -1,5 +1,5 @@
 // Offsets are those of PKWARE's APPNOTE, sections 4.3.7 to 4.3.16 and 4.5.3.
-#include "train/hub/zip.h"
+#include "train/hub/formats/zip.h"
 
 #include <stdlib.h>
 #include <string.h>

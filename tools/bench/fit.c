@@ -1,4 +1,4 @@
-#include "tools/bench/simulate_fit.h"
+#include "tools/bench/fit.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
 // libarchive streams members and does not tell their offsets.
 #pragma once
 
-#include "train/hub/tensor_index.h"
+#include "train/hub/formats/tensor_index.h"
 
 typedef struct {
     const char *name; // without its first folder; not terminated

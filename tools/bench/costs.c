@@ -8,8 +8,8 @@
 #include "common/options.h"
 #include "common/progress.h"
 #include "common/random.h"
+#include "tools/bench/fit.h"
 #include "tools/bench/simulate.h"
-#include "tools/bench/simulate_fit.h"
 #include "train/engine/buffers.h"
 
 enum {
