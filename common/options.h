@@ -2,6 +2,7 @@
 // all come from it.
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "common/error.h"
@@ -14,7 +15,14 @@ typedef enum {
     PM_OPTION_BYTES,  // int64_t; takes 4G, 4GiB, 512MB, 1.5GiB
     PM_OPTION_REAL,   // double
     PM_OPTION_CHOICE, // int: an index into `choices`
+    PM_OPTION_LIST,   // pm_text_list: the option may repeat, and each value is added
 } pm_option_kind;
+
+// Start from {0}. The texts point into argv; `items` is released by free().
+typedef struct {
+    const char **items;
+    size_t count, capacity;
+} pm_text_list;
 
 typedef struct {
     const char *name; // without dashes; NULL ends the table

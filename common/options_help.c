@@ -144,7 +144,8 @@ static void print_choices(const pm_option *option) {
 
 // Text may name a file, as --tokenizer does.
 static bool may_be_path(const pm_option *option) {
-    return option->kind == PM_OPTION_PATH || option->kind == PM_OPTION_TEXT;
+    return option->kind == PM_OPTION_PATH || option->kind == PM_OPTION_TEXT ||
+           option->kind == PM_OPTION_LIST;
 }
 
 static void print_bash_value(const pm_command *command, const pm_option *option) {
@@ -181,7 +182,7 @@ static void print_quoted(const char *text, const char *special) {
 
 static void print_zsh_option(const pm_command *command, const pm_option *option) {
     (void)command;
-    printf("    '--%s[", option->name);
+    printf("    '%s--%s[", option->kind == PM_OPTION_LIST ? "*" : "", option->name);
     print_quoted(option->help, "\\[]");
     printf("]%s", option->kind == PM_OPTION_FLAG ? "" : ":value:");
     if (option->kind == PM_OPTION_CHOICE) putchar('('), print_choices(option), putchar(')');

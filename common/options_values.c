@@ -122,6 +122,13 @@ static bool set_choice(const pm_option *option, const char *text, pm_error *err)
                          pm_option_argument_of(option).text, text);
 }
 
+static bool add_to_list(pm_text_list *list, const char *text, pm_error *err) {
+    if (!pm_reserve((void *)&list->items, &list->capacity, list->count + 1, sizeof text, err))
+        return false;
+    list->items[list->count++] = text;
+    return true;
+}
+
 bool pm_option_set(const pm_option *option, const char *text, pm_error *err) {
     switch (option->kind) {
     case PM_OPTION_FLAG:
@@ -135,6 +142,8 @@ bool pm_option_set(const pm_option *option, const char *text, pm_error *err) {
         return set_real(option, text, err);
     case PM_OPTION_CHOICE:
         return set_choice(option, text, err);
+    case PM_OPTION_LIST:
+        return add_to_list(option->value, text, err);
     default:
         if (option->kind == PM_OPTION_PATH && !*text)
             return pm_fail_usage(err, "--%s takes a path, but it is empty", option->name);
