@@ -80,3 +80,18 @@ int pm_print_error(const char *command, const pm_error *err) {
     pm_terminal_line(command, err->message);
     return err->status == PM_EXIT_DONE ? PM_EXIT_FAILED : err->status;
 }
+
+enum { RECORD_FAULT = -1 }; // no exit status: pm-ingest turns each of these into a reject
+
+bool pm_fail_record(pm_error *err, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(err->message, sizeof err->message, format, arguments);
+    va_end(arguments);
+    err->status = RECORD_FAULT;
+    return false;
+}
+
+bool pm_is_record_fault(const pm_error *err) {
+    return err->status == RECORD_FAULT;
+}

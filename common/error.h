@@ -20,6 +20,10 @@ bool pm_fail(pm_error *err, const char *format, ...) PM_PRINTF(2);
 bool pm_fail_errno(pm_error *err, const char *format, ...) PM_PRINTF(2); // adds ": <strerror>"
 bool pm_fail_usage(pm_error *err, const char *format, ...) PM_PRINTF(2); // exit status 2
 
+// Like pm_fail, for a fault of one record that `--on-error skip` may leave behind.
+bool pm_fail_record(pm_error *err, const char *format, ...) PM_PRINTF(2);
+bool pm_is_record_fault(const pm_error *err);
+
 // Puts "<place>: " before the message that `err` already holds. Returns false.
 bool pm_fail_at(pm_error *err, const char *place_format, ...) PM_PRINTF(2);
 

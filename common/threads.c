@@ -71,6 +71,27 @@ void pm_parallel_for(size_t count, void (*work)(void *context, size_t index), vo
     for (size_t i = 0; i < started; i++) pthread_join(helpers[i], NULL);
 }
 
+static void *run_job(void *argument) {
+    pm_job *job = argument;
+    job->failed = !job->work(job->context, &job->err);
+    return NULL;
+}
+
+void pm_job_start(pm_job *job, pm_job_work *work, void *context) {
+    pm_error ignored;
+    job->work = work;
+    job->context = context;
+    job->running = pm_start_thread(&job->thread, run_job, job, &ignored);
+    if (!job->running) run_job(job);
+}
+
+bool pm_job_wait(pm_job *job, bool ok, pm_error *err) {
+    if (job->running) pthread_join(job->thread, NULL);
+    job->running = false;
+    if (ok && job->failed) *err = job->err;
+    return ok && !job->failed;
+}
+
 struct pm_queue {
     pthread_mutex_t lock;
     pthread_cond_t has_room, has_item;

@@ -15,6 +15,23 @@ bool pm_start_thread(pthread_t *thread, void *(*run)(void *), void *argument, pm
 // Where threads cannot start, the caller does their share.
 void pm_parallel_for(size_t count, void (*work)(void *context, size_t index), void *context);
 
+typedef bool pm_job_work(void *context, pm_error *err);
+
+// Work that runs beside its caller, who waits for it before starting the next. Start from {0}.
+typedef struct {
+    pm_job_work *work;
+    void *context;
+    pthread_t thread;
+    bool running, failed;
+    pm_error err;
+} pm_job;
+
+// Where no thread can start, the caller does the work now.
+void pm_job_start(pm_job *job, pm_job_work *work, void *context);
+
+// Returns `ok` and the work's outcome together; if `ok` is false already, `err` is left alone.
+bool pm_job_wait(pm_job *job, bool ok, pm_error *err);
+
 // First in, first out; items are non-null pointers that the queue does not own.
 typedef struct pm_queue pm_queue;
 

@@ -1,13 +1,10 @@
 #include "ingest/batch.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { RECORD_FAULT = -1 }; // no exit status: a worker turns each of these into a reject
-
-bool pm_batch_add_record(pm_batch *batch, size_t start, size_t size, int64_t line, pm_error *err) {
+bool pm_batch_add_record(pm_record_batch *batch, size_t start, size_t size, int64_t line,
+                         pm_error *err) {
     if (!pm_reserve(&batch->records, &batch->record_capacity, batch->record_count + 1,
                     sizeof *batch->records, err))
         return false;
@@ -15,7 +12,7 @@ bool pm_batch_add_record(pm_batch *batch, size_t start, size_t size, int64_t lin
     return true;
 }
 
-bool pm_batch_add_reject(pm_batch *batch, int64_t line, const char *reason, pm_error *err) {
+bool pm_batch_add_reject(pm_record_batch *batch, int64_t line, const char *reason, pm_error *err) {
     pm_batch_reject reject = {line, batch->reasons.size};
     if (!pm_reserve(&batch->rejects, &batch->reject_capacity, batch->reject_count + 1,
                     sizeof reject, err) ||
@@ -25,7 +22,7 @@ bool pm_batch_add_reject(pm_batch *batch, int64_t line, const char *reason, pm_e
     return true;
 }
 
-void pm_batch_clear(pm_batch *batch) {
+void pm_batch_clear(pm_record_batch *batch) {
     if (batch->text.capacity > (size_t)4 * PM_BATCH_BYTES) pm_batch_free(batch);
     batch->passed_over = NULL;
     batch->opens_source = false;
@@ -35,7 +32,7 @@ void pm_batch_clear(pm_batch *batch) {
     memset(batch->tallies, 0, sizeof batch->tallies);
 }
 
-void pm_batch_free(pm_batch *batch) {
+void pm_batch_free(pm_record_batch *batch) {
     pm_buffer_free(&batch->path);
     pm_buffer_free(&batch->text);
     pm_buffer_free(&batch->blobs);
@@ -44,18 +41,5 @@ void pm_batch_free(pm_batch *batch) {
     free(batch->records);
     free(batch->documents);
     free(batch->rejects);
-    *batch = (pm_batch){0};
-}
-
-bool pm_fail_record(pm_error *err, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(err->message, sizeof err->message, format, arguments);
-    va_end(arguments);
-    err->status = RECORD_FAULT;
-    return false;
-}
-
-bool pm_is_record_fault(const pm_error *err) {
-    return err->status == RECORD_FAULT;
+    *batch = (pm_record_batch){0};
 }

@@ -55,14 +55,11 @@ typedef struct {
     size_t reject_count, reject_capacity;
     pm_buffer reasons;
     int64_t tallies[PM_TALLY_KINDS]; // those that only a worker can count
-} pm_batch;
+} pm_record_batch;
 
-bool pm_batch_add_record(pm_batch *batch, size_t start, size_t size, int64_t line, pm_error *err);
-bool pm_batch_add_reject(pm_batch *batch, int64_t line, const char *reason, pm_error *err);
+bool pm_batch_add_record(pm_record_batch *batch, size_t start, size_t size, int64_t line,
+                         pm_error *err);
+bool pm_batch_add_reject(pm_record_batch *batch, int64_t line, const char *reason, pm_error *err);
 
-void pm_batch_clear(pm_batch *batch); // keeps its memory, unless a huge record made it grow
-void pm_batch_free(pm_batch *batch);
-
-// Like pm_fail, for a fault of one record that `--on-error skip` may leave behind.
-bool pm_fail_record(pm_error *err, const char *format, ...) PM_PRINTF(2);
-bool pm_is_record_fault(const pm_error *err);
+void pm_batch_clear(pm_record_batch *batch); // keeps its memory, unless a huge record made it grow
+void pm_batch_free(pm_record_batch *batch);

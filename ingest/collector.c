@@ -33,7 +33,7 @@ void pm_collector_free(pm_collector *collector) {
     pm_buffer_free(&collector->first_text_source);
 }
 
-static bool collect_source(pm_collector *collector, const pm_batch *batch, pm_error *err) {
+static bool collect_source(pm_collector *collector, const pm_record_batch *batch, pm_error *err) {
     int64_t *tallies = collector->state.tallies;
     pm_corpus_writer *writer = collector->writer;
     if (batch->passed_over) {
@@ -52,7 +52,8 @@ static bool collect_source(pm_collector *collector, const pm_batch *batch, pm_er
     return !writer || pm_corpus_add_source(writer, batch->path.data, err);
 }
 
-static bool collect_documents(pm_collector *collector, const pm_batch *batch, pm_error *err) {
+static bool collect_documents(pm_collector *collector, const pm_record_batch *batch,
+                              pm_error *err) {
     pm_corpus_state *state = &collector->state;
     for (size_t i = 0; i < batch->document_count; i++) {
         const pm_batch_document *made = &batch->documents[i];
@@ -78,7 +79,7 @@ static bool collect_documents(pm_collector *collector, const pm_batch *batch, pm
     return true;
 }
 
-static bool collect_rejects(pm_collector *collector, const pm_batch *batch, pm_error *err) {
+static bool collect_rejects(pm_collector *collector, const pm_record_batch *batch, pm_error *err) {
     int64_t *tallies = collector->state.tallies;
     for (size_t i = 0; i < batch->reject_count; i++) {
         const char *reason = batch->reasons.data + batch->rejects[i].reason_start;
@@ -115,7 +116,8 @@ static void show_progress(pm_collector *collector, int64_t input_bytes_read) {
                      text_bytes / 1e6 / (pm_seconds() - collector->progress.started));
 }
 
-static bool fail_at_reject(const pm_collector *collector, const pm_batch *batch, pm_error *err) {
+static bool fail_at_reject(const pm_collector *collector, const pm_record_batch *batch,
+                           pm_error *err) {
     const char *reason = batch->reasons.data;
     // If the very first record is at fault, the options more likely are.
     bool others_were_good =
@@ -127,7 +129,7 @@ static bool fail_at_reject(const pm_collector *collector, const pm_batch *batch,
                        : "");
 }
 
-bool pm_collect(pm_collector *collector, const pm_batch *batch, pm_error *err) {
+bool pm_collect(pm_collector *collector, const pm_record_batch *batch, pm_error *err) {
     if (batch->reject_count > 0 && !collector->settings->skip_errors)
         return fail_at_reject(collector, batch, err);
     collector->torn = true;

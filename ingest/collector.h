@@ -29,4 +29,4 @@ bool pm_collector_start(pm_collector *collector, int64_t bytes_done, int64_t byt
 void pm_collector_free(pm_collector *collector); // leaves the writer open
 
 // Without --on-error skip, a batch with a reject fails, and none of it is stored.
-bool pm_collect(pm_collector *collector, const pm_batch *batch, pm_error *err);
+bool pm_collect(pm_collector *collector, const pm_record_batch *batch, pm_error *err);

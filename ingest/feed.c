@@ -2,12 +2,12 @@
 
 #include "common/signals.h"
 
-pm_batch *pm_feed_batch(pm_feed *feed, pm_error *err) {
+pm_record_batch *pm_feed_batch(pm_feed *feed, pm_error *err) {
     if (!feed->batch) feed->batch = feed->outlet.take(feed->outlet.context, err);
     return feed->batch;
 }
 
-static void keep_share(pm_feed *feed, pm_batch *batch) {
+static void keep_share(pm_feed *feed, pm_record_batch *batch) {
     size_t kept = 0;
     for (size_t i = 0; i < batch->record_count; i++) {
         if (feed->records_seen++ % feed->share.count == feed->share.index)
@@ -18,7 +18,7 @@ static void keep_share(pm_feed *feed, pm_batch *batch) {
 }
 
 bool pm_feed_send(pm_feed *feed, pm_error *err) {
-    pm_batch *batch = feed->batch;
+    pm_record_batch *batch = feed->batch;
     if (pm_stop_signal()) return pm_fail(err, "stopped");
     if (feed->share.count > 1) keep_share(feed, batch);
     batch->place = feed->place;
@@ -37,7 +37,7 @@ bool pm_feed_send(pm_feed *feed, pm_error *err) {
 }
 
 bool pm_feed_pass_over(pm_feed *feed, const char *reason, pm_error *err) {
-    pm_batch *batch = pm_feed_batch(feed, err);
+    pm_record_batch *batch = pm_feed_batch(feed, err);
     if (!batch) return false;
     batch->passed_over = reason;
     return pm_feed_send(feed, err);

@@ -8,8 +8,8 @@
 
 // `take` gives an empty batch, which may mean waiting; `send` hands the last one taken onward.
 typedef struct {
-    pm_batch *(*take)(void *context, pm_error *err);
-    bool (*send)(void *context, pm_batch *batch, pm_error *err);
+    pm_record_batch *(*take)(void *context, pm_error *err);
+    bool (*send)(void *context, pm_record_batch *batch, pm_error *err);
     void *context;
 } pm_outlet;
 
@@ -31,10 +31,10 @@ typedef struct {
     pm_buffer path;     // of the file or member being read; after a failure, of the one at fault
     int64_t fault_line; // after a failure, its line; or 0
     bool source_is_open;
-    pm_batch *batch;
+    pm_record_batch *batch;
 } pm_feed;
 
-pm_batch *pm_feed_batch(pm_feed *feed, pm_error *err); // the one to fill
+pm_record_batch *pm_feed_batch(pm_feed *feed, pm_error *err); // the one to fill
 // Sends that batch. The first after `source_is_open` was cleared opens a new source.
 bool pm_feed_send(pm_feed *feed, pm_error *err);
 bool pm_feed_pass_over(pm_feed *feed, const char *reason, pm_error *err); // `reason` is static

@@ -13,7 +13,7 @@
 typedef struct {
     const pm_ingest_settings *settings;
     pm_ingest_outcome *outcome;
-    pm_inputs inputs;
+    pm_input_files inputs;
     pm_document_rules rules;
     pm_corpus_recipe recipe;
     char *options, *partial_path, *journal_path;
@@ -30,7 +30,7 @@ static bool fail_other_recipe(const char *path, pm_recipe_match match, pm_error 
 }
 
 static bool collect_all(job *self, pm_collector *collector, pm_error *err) {
-    const pm_inputs *inputs = &self->inputs;
+    const pm_input_files *inputs = &self->inputs;
     int64_t total = inputs->has_pipe ? 0 : pm_inputs_bytes(inputs, INT64_MAX);
     return pm_collector_start(collector, pm_inputs_bytes(inputs, collector->state.next.input),
                               total, err) &&

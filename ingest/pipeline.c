@@ -5,7 +5,7 @@
 #include "common/signals.h"
 #include "common/threads.h"
 #include "ingest/documents/worker.h"
-#include "ingest/sources/reader.h"
+#include "ingest/reader.h"
 
 enum {
     // Enough for the workers to go on while the collector waits for a commit.
@@ -17,13 +17,13 @@ enum {
 };
 
 typedef struct {
-    pm_batch batch;
+    pm_record_batch batch;
     bool done, failed;
     pm_error error;
 } slot;
 
 typedef struct {
-    const pm_inputs *inputs;
+    const pm_input_files *inputs;
     const pm_document_rules *rules;
     pm_collector *collector;
     pm_input_place first_wanted;
@@ -65,12 +65,12 @@ static bool collect(pipeline *self, slot *finished, pm_error *err) {
 
 // ---- One thread
 
-static pm_batch *take_only_batch(void *context, pm_error *err) {
+static pm_record_batch *take_only_batch(void *context, pm_error *err) {
     (void)err;
     return &((pipeline *)context)->slots->batch;
 }
 
-static bool finish_at_once(void *context, pm_batch *batch, pm_error *err) {
+static bool finish_at_once(void *context, pm_record_batch *batch, pm_error *err) {
     pipeline *self = context;
     slot *only = self->slots;
     double started = pm_seconds();
@@ -92,21 +92,22 @@ static bool run_alone(pipeline *self, pm_error *err) {
 
 // ---- Several threads
 
-static pm_batch *wait_for_slot(void *context, pm_error *err) {
+static pm_record_batch *wait_for_slot(void *context, pm_error *err) {
     pipeline *self = context;
     double started = pm_seconds();
     pthread_mutex_lock(&self->mutex);
     while (!self->cancelled &&
            (self->sent - self->collected == self->slot_count || self->text_bytes > RING_TEXT_BYTES))
         pthread_cond_wait(&self->room_made, &self->mutex);
-    pm_batch *batch = self->cancelled ? NULL : &self->slots[self->sent % self->slot_count].batch;
+    pm_record_batch *batch =
+        self->cancelled ? NULL : &self->slots[self->sent % self->slot_count].batch;
     pthread_mutex_unlock(&self->mutex);
     self->reader_waited += pm_seconds() - started;
     if (!batch) pm_fail(err, "cancelled");
     return batch;
 }
 
-static bool send_to_workers(void *context, pm_batch *batch, pm_error *err) {
+static bool send_to_workers(void *context, pm_record_batch *batch, pm_error *err) {
     (void)err;
     pipeline *self = context;
     pthread_mutex_lock(&self->mutex);
@@ -191,7 +192,7 @@ static bool run_together(pipeline *self, size_t workers, pm_error *err) {
     return ok;
 }
 
-bool pm_run_pipeline(const pm_inputs *inputs, const pm_document_rules *rules,
+bool pm_run_pipeline(const pm_input_files *inputs, const pm_document_rules *rules,
                      pm_collector *collector, pm_stage_seconds *busy, pm_error *err) {
     size_t workers = (size_t)rules->settings->threads;
     pipeline self = {.inputs = inputs,

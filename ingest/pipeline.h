@@ -15,5 +15,5 @@ typedef struct {
 } pm_stage_seconds;
 
 // Begins at the collector's `state.next`. Of several faults it reports the first in the input.
-bool pm_run_pipeline(const pm_inputs *inputs, const pm_document_rules *rules,
+bool pm_run_pipeline(const pm_input_files *inputs, const pm_document_rules *rules,
                      pm_collector *collector, pm_stage_seconds *busy, pm_error *err);

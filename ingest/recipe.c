@@ -22,7 +22,7 @@ static void put_tokenizer(pm_json_writer *json, const pm_tokenizer_record *recor
     pm_json_put_int(json, "end_token", record->end_token);
 }
 
-char *pm_make_recipe(const pm_document_rules *rules, const pm_inputs *inputs,
+char *pm_make_recipe(const pm_document_rules *rules, const pm_input_files *inputs,
                      pm_corpus_recipe *recipe, pm_error *err) {
     const pm_ingest_settings *settings = rules->settings;
     pm_json_writer json = {0};
@@ -53,7 +53,7 @@ char *pm_make_recipe(const pm_document_rules *rules, const pm_inputs *inputs,
     return options;
 }
 
-pm_recipe_match pm_match_recipe(const pm_corpus_recipe *recipe, const pm_inputs *inputs,
+pm_recipe_match pm_match_recipe(const pm_corpus_recipe *recipe, const pm_input_files *inputs,
                                 bool skip_errors, const pm_corpus_state *stored) {
     if (strcmp(recipe->options, stored->recipe.options) != 0 ||
         (!skip_errors && stored->tallies[PM_TALLY_REJECTS] > 0))

@@ -6,7 +6,7 @@
 
 // Returns the options that shape the result, as JSON for the store's `meta`; free() it.
 // --on-error is not among them: it changes nothing until a record is rejected.
-char *pm_make_recipe(const pm_document_rules *rules, const pm_inputs *inputs,
+char *pm_make_recipe(const pm_document_rules *rules, const pm_input_files *inputs,
                      pm_corpus_recipe *recipe, pm_error *err);
 
 typedef enum {
@@ -16,5 +16,5 @@ typedef enum {
     PM_RECIPE_OTHER_OPTIONS,
 } pm_recipe_match;
 
-pm_recipe_match pm_match_recipe(const pm_corpus_recipe *recipe, const pm_inputs *inputs,
+pm_recipe_match pm_match_recipe(const pm_corpus_recipe *recipe, const pm_input_files *inputs,
                                 bool skip_errors, const pm_corpus_state *stored);

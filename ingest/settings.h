@@ -8,7 +8,6 @@
 enum {
     PM_RECORD_LIMIT_MIB = 256,
     PM_RECORD_LIMIT_BYTES = PM_RECORD_LIMIT_MIB << 20,
-    PM_JSON_DEPTH_LIMIT = 512,
     PM_ARCHIVE_DEPTH_LIMIT = 4,
 };
 
@@ -45,6 +44,8 @@ typedef struct {
 
 #define PM_IDS_FIELD "input_ids"
 #define PM_MESSAGES_FIELD "messages"
+#define PM_SHAREGPT_FIELD "conversations"
+#define PM_SYSTEM_FIELD "system"
 
 // The fields that a record must have: the text, or the prompt and the completion.
 typedef struct {

@@ -5,7 +5,7 @@
 #include "common/memory.h"
 
 // Sizes each pack, and finds its chain.
-static void measure_packs(const pm_bucket *bucket, pm_pack *packs) {
+static void measure_packs(const pm_pack_bucket *bucket, pm_pack *packs) {
     for (uint32_t i = 0; i < bucket->pack_count; i++) {
         int64_t id = (int64_t)bucket->first_pack + i + 1;
         packs[i] =
@@ -30,7 +30,7 @@ typedef struct {
     bool masked;
 } pack_room;
 
-static bool make_rooms(const pm_bucket *bucket, pm_assembly *assembly, pack_room *rooms,
+static bool make_rooms(const pm_pack_bucket *bucket, pm_assembly *assembly, pack_room *rooms,
                        pm_error *err) {
     size_t segments = 0, token_bytes = 0, mask_bytes = 0;
     for (size_t i = 0; i < assembly->count; i++) {
@@ -72,7 +72,7 @@ static void append_segment(pack_room *room, const pm_pack *pack, const char *spi
     if (room->masked) pm_mask_copy(room->mask, start, mask, 0, length);
 }
 
-static void append_segments(const pm_bucket *bucket, const pm_pack *packs, pack_room *rooms,
+static void append_segments(const pm_pack_bucket *bucket, const pm_pack *packs, pack_room *rooms,
                             bool carried) {
     for (size_t offset = 0; offset < bucket->size;) {
         pm_spilled header = pm_spilled_at(bucket->bytes + offset);
@@ -84,7 +84,7 @@ static void append_segments(const pm_bucket *bucket, const pm_pack *packs, pack_
     }
 }
 
-static void fill_rooms(const pm_bucket *bucket, pm_pack *packs, pack_room *rooms) {
+static void fill_rooms(const pm_pack_bucket *bucket, pm_pack *packs, pack_room *rooms) {
     append_segments(bucket, packs, rooms, true); // a carried segment starts its pack
     append_segments(bucket, packs, rooms, false);
     for (uint32_t i = 0; i < bucket->pack_count; i++) {
@@ -96,7 +96,7 @@ static void fill_rooms(const pm_bucket *bucket, pm_pack *packs, pack_room *rooms
     }
 }
 
-bool pm_assemble(const pm_bucket *bucket, pm_assembly *assembly, pm_error *err) {
+bool pm_assemble(const pm_pack_bucket *bucket, pm_assembly *assembly, pm_error *err) {
     if (!pm_reserve(&assembly->packs, &assembly->pack_capacity, bucket->pack_count, sizeof(pm_pack),
                     err))
         return false;

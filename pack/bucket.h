@@ -30,7 +30,7 @@ typedef struct {
     uint32_t pack_length;
     int token_bytes;
     int64_t train_packs; // in the whole store
-} pm_bucket;
+} pm_pack_bucket;
 
 // A bucket's packs, ready for the store. Start from {0}; filling it again reuses its memory.
 typedef struct {
@@ -42,5 +42,5 @@ typedef struct {
     size_t pack_capacity, segment_capacity, token_capacity, mask_capacity;
 } pm_assembly;
 
-bool pm_assemble(const pm_bucket *bucket, pm_assembly *assembly, pm_error *err);
+bool pm_assemble(const pm_pack_bucket *bucket, pm_assembly *assembly, pm_error *err);
 void pm_assembly_free(pm_assembly *assembly);

@@ -35,7 +35,7 @@ static pm_padding padding_of(const trial *result) {
     return pm_padding_of(result->packs, result->plan.capacity, result->tokens);
 }
 
-static void print_table(const pm_inputs *inputs, const trial *trials, size_t count) {
+static void print_table(const pm_pack_inputs *inputs, const trial *trials, size_t count) {
     printf("%s documents, %s tokens; nothing was written\n\n",
            pm_show_count(inputs->documents).text, pm_show_count(inputs->tokens).text);
     printf("%10s  %-10s %13s %13s %10s %12s %8s\n", "length", "strategy", "packs", "lower bound",
@@ -48,7 +48,8 @@ static void print_table(const pm_inputs *inputs, const trial *trials, size_t cou
                pm_show_duration(result->seconds).text);
 }
 
-static bool print_json(const pm_inputs *inputs, const trial *trials, size_t count, pm_error *err) {
+static bool print_json(const pm_pack_inputs *inputs, const trial *trials, size_t count,
+                       pm_error *err) {
     pm_json_writer json = {0};
     pm_json_open_object(&json, NULL);
     pm_json_put_int(&json, "documents", inputs->documents);
@@ -75,7 +76,7 @@ static bool print_json(const pm_inputs *inputs, const trial *trials, size_t coun
 bool pm_pack_compare(const pm_pack_options *options, const uint32_t *lengths, size_t length_count,
                      bool json, pm_error *err) {
     size_t count = length_count * PM_STRATEGY_COUNT;
-    pm_inputs inputs = {0};
+    pm_pack_inputs inputs = {0};
     pm_catalog catalog = {0};
     trial *trials = pm_allocate(count, sizeof *trials, err);
     bool ok = trials && pm_inputs_open(&inputs, options->inputs, options->input_count, err) &&

@@ -20,7 +20,7 @@ static int richness(const pm_tokenizer_record *tokenizer) {
     return 2 * (tokenizer->chat_style != NULL) + (tokenizer->end_token >= 0);
 }
 
-static bool merge_tokenizer(pm_inputs *inputs, size_t index, const pm_tokenizer_record *other,
+static bool merge_tokenizer(pm_pack_inputs *inputs, size_t index, const pm_tokenizer_record *other,
                             pm_error *err) {
     pm_tokenizer_record *kept = &inputs->tokenizer;
     const char *path = inputs->paths[index];
@@ -43,7 +43,7 @@ static bool merge_tokenizer(pm_inputs *inputs, size_t index, const pm_tokenizer_
     return pm_tokenizer_record_copy(kept, other, err);
 }
 
-static bool add_input(pm_inputs *inputs, size_t index, pm_error *err) {
+static bool add_input(pm_pack_inputs *inputs, size_t index, pm_error *err) {
     pm_corpus *corpus = pm_corpus_open(inputs->paths[index], err);
     if (!corpus) return false;
     const pm_corpus_facts *facts = pm_corpus_describe(corpus);
@@ -61,8 +61,8 @@ static bool add_input(pm_inputs *inputs, size_t index, pm_error *err) {
     return ok;
 }
 
-bool pm_inputs_open(pm_inputs *inputs, char *const *paths, size_t count, pm_error *err) {
-    *inputs = (pm_inputs){.paths = paths, .count = count};
+bool pm_inputs_open(pm_pack_inputs *inputs, char *const *paths, size_t count, pm_error *err) {
+    *inputs = (pm_pack_inputs){.paths = paths, .count = count};
     inputs->fingerprints = pm_allocate(count, sizeof *inputs->fingerprints, err);
     if (!inputs->fingerprints) return false;
     for (size_t i = 0; i < count; i++) {
@@ -74,7 +74,7 @@ bool pm_inputs_open(pm_inputs *inputs, char *const *paths, size_t count, pm_erro
                    pm_show_count(inputs->documents).text);
 }
 
-void pm_inputs_close(pm_inputs *inputs) {
+void pm_inputs_close(pm_pack_inputs *inputs) {
     free(inputs->fingerprints);
     pm_tokenizer_record_free(&inputs->tokenizer);
 }
@@ -112,8 +112,8 @@ static bool visit_sources(const input_scan *scan, pm_corpus *corpus, pm_error *e
     return ok;
 }
 
-static bool scan_input(const pm_inputs *inputs, size_t index, pm_scan_depth depth, input_scan *scan,
-                       pm_error *err) {
+static bool scan_input(const pm_pack_inputs *inputs, size_t index, pm_scan_depth depth,
+                       input_scan *scan, pm_error *err) {
     pm_corpus *corpus = pm_corpus_open(inputs->paths[index], err);
     if (!corpus) return false;
     const pm_corpus_facts *facts = pm_corpus_describe(corpus);
@@ -129,8 +129,8 @@ static bool scan_input(const pm_inputs *inputs, size_t index, pm_scan_depth dept
     return ok;
 }
 
-bool pm_inputs_scan(const pm_inputs *inputs, pm_scan_depth depth, const pm_input_visitor *visitor,
-                    pm_error *err) {
+bool pm_inputs_scan(const pm_pack_inputs *inputs, pm_scan_depth depth,
+                    const pm_input_visitor *visitor, pm_error *err) {
     input_scan scan = {
         .visitor = visitor,
         .activity = depth == PM_SCAN_TOKENS ? "reading tokens" : "reading lengths",
@@ -157,7 +157,8 @@ static bool catalog_document(void *context, const pm_corpus_document *document, 
     return true;
 }
 
-bool pm_inputs_catalog(const pm_inputs *inputs, double val, pm_catalog *catalog, pm_error *err) {
+bool pm_inputs_catalog(const pm_pack_inputs *inputs, double val, pm_catalog *catalog,
+                       pm_error *err) {
     cataloguer self = {catalog, ldexp(val, 53)};
     pm_input_visitor visitor = {.document = catalog_document, .context = &self};
     return pm_catalog_allocate(catalog, (size_t)inputs->documents, err) &&

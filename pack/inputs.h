@@ -10,11 +10,11 @@ typedef struct {
     char (*fingerprints)[33];
     pm_tokenizer_record tokenizer;
     int64_t documents, tokens;
-} pm_inputs;
+} pm_pack_inputs;
 
 // Refuses stores whose ids mean different tokens. Close `inputs` even if it fails.
-bool pm_inputs_open(pm_inputs *inputs, char *const *paths, size_t count, pm_error *err);
-void pm_inputs_close(pm_inputs *inputs);
+bool pm_inputs_open(pm_pack_inputs *inputs, char *const *paths, size_t count, pm_error *err);
+void pm_inputs_close(pm_pack_inputs *inputs);
 
 // Each store's source and document ids go on from the last of the store before.
 typedef struct {
@@ -24,12 +24,13 @@ typedef struct {
 } pm_input_visitor;
 
 // Shows progress, and ends at a stop signal.
-bool pm_inputs_scan(const pm_inputs *inputs, pm_scan_depth depth, const pm_input_visitor *visitor,
-                    pm_error *err);
+bool pm_inputs_scan(const pm_pack_inputs *inputs, pm_scan_depth depth,
+                    const pm_input_visitor *visitor, pm_error *err);
 
 // A document goes to validation if its content's hash lies in the lowest `val` of the range.
 // Free `catalog` even if it fails.
-bool pm_inputs_catalog(const pm_inputs *inputs, double val, pm_catalog *catalog, pm_error *err);
+bool pm_inputs_catalog(const pm_pack_inputs *inputs, double val, pm_catalog *catalog,
+                       pm_error *err);
 
 // Fails if a stop signal has arrived.
 bool pm_pack_may_go_on(pm_error *err);

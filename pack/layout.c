@@ -199,7 +199,7 @@ void pm_layout_free(pm_layout *layout) {
     *layout = (pm_layout){0};
 }
 
-bool pm_layout_next(pm_layout_walk *walk, size_t document, pm_placement *placement) {
+bool pm_layout_next(pm_layout_walk *walk, size_t document, pm_segment_place *placement) {
     const pm_layout *layout = walk->layout;
     cutting shape = cut(layout, document);
     const pm_split_layout *split = &layout->splits[shape.split];
@@ -208,7 +208,7 @@ bool pm_layout_next(pm_layout_walk *walk, size_t document, pm_placement *placeme
         walk->offset = 0;
         return false;
     }
-    *placement = (pm_placement){tail_pack, walk->offset, shape.tail};
+    *placement = (pm_segment_place){tail_pack, walk->offset, shape.tail};
     if (walk->offset < head_tokens) {
         placement->length = layout->capacity;
         placement->pack = shape.fate == PM_FATE_CARRIED

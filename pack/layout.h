@@ -52,7 +52,7 @@ pm_fate pm_layout_fate(const pm_layout *layout, size_t document);
 
 typedef struct {
     uint32_t pack, document_start, length;
-} pm_placement;
+} pm_segment_place;
 
 // Start from {.layout = ...}.
 typedef struct {
@@ -63,4 +63,4 @@ typedef struct {
 
 // Gives the document's next segment, or false after its last. Every document must be walked to its
 // end, in order.
-bool pm_layout_next(pm_layout_walk *walk, size_t document, pm_placement *placement);
+bool pm_layout_next(pm_layout_walk *walk, size_t document, pm_segment_place *placement);

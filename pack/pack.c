@@ -12,7 +12,7 @@
 #include "schema/blobs.h"
 #include "schema/packs_inspect.h"
 
-static bool describe_recipe(const pm_pack_options *options, const pm_inputs *inputs,
+static bool describe_recipe(const pm_pack_options *options, const pm_pack_inputs *inputs,
                             pm_packs_summary *summary, pm_error *err) {
     const pm_tokenizer_record *tokenizer = &inputs->tokenizer;
     *summary = (pm_packs_summary){
@@ -78,7 +78,7 @@ static bool check_not_empty(const pm_layout *layout, pm_error *err) {
                    pm_show_count(layout->capacity).text);
 }
 
-static bool build(const pm_pack_options *options, const pm_inputs *inputs,
+static bool build(const pm_pack_options *options, const pm_pack_inputs *inputs,
                   pm_packs_summary *summary, pm_error *err) {
     pm_catalog catalog = {0};
     pm_layout layout = {0};
@@ -92,7 +92,7 @@ static bool build(const pm_pack_options *options, const pm_inputs *inputs,
 }
 
 // Another pm-pack may have finished the output between the first look and the lock.
-static bool build_locked(const pm_pack_options *options, const pm_inputs *inputs,
+static bool build_locked(const pm_pack_options *options, const pm_pack_inputs *inputs,
                          pm_packs_summary *summary, bool *up_to_date, pm_error *err) {
     char *lock_path = pm_format(err, "%s.lock", options->output);
     pm_lock *lock = lock_path ? pm_lock_file(lock_path, options->output, err) : NULL;
@@ -104,7 +104,7 @@ static bool build_locked(const pm_pack_options *options, const pm_inputs *inputs
 }
 
 bool pm_pack_corpora(const pm_pack_options *options, bool *up_to_date, pm_error *err) {
-    pm_inputs inputs;
+    pm_pack_inputs inputs;
     pm_packs_summary summary;
     bool ok = pm_inputs_open(&inputs, options->inputs, options->input_count, err) &&
               describe_recipe(options, &inputs, &summary, err) && check_replaceable(options, err) &&

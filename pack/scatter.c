@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
+#include "common/threads.h"
 #include "pack/bucket.h"
-#include "pack/task.h"
 #include "pack/write.h"
 
 enum { BATCH_BYTES = 2 << 20 };
@@ -25,7 +25,7 @@ typedef struct {
     pm_layout_walk walk;
     int64_t *effects;
     batch filling, writing;
-    pm_task task;
+    pm_job task;
 } scatterer;
 
 static bool write_batch(void *context, pm_error *err) {
@@ -44,12 +44,12 @@ static bool write_batch(void *context, pm_error *err) {
 }
 
 static bool hand_over(scatterer *self, pm_error *err) {
-    if (!pm_task_wait(&self->task, true, err)) return false;
+    if (!pm_job_wait(&self->task, true, err)) return false;
     batch written = self->writing;
     self->writing = self->filling;
     self->filling = written;
     self->filling.segment_bytes = self->filling.row_count = 0;
-    pm_task_start(&self->task, write_batch, &self->writing);
+    pm_job_start(&self->task, write_batch, &self->writing);
     return true;
 }
 
@@ -58,7 +58,7 @@ static bool hand_over_if_full(scatterer *self, pm_error *err) {
     return bytes < BATCH_BYTES || hand_over(self, err);
 }
 
-static bool add_segment(batch *self, const pm_corpus_document *document, pm_placement place,
+static bool add_segment(batch *self, const pm_corpus_document *document, pm_segment_place place,
                         bool carried, pm_error *err) {
     pm_spilled header = {
         place.pack,      (uint32_t)(document->id - 1), place.document_start, place.length, carried,
@@ -128,7 +128,7 @@ static bool add_document(void *context, const pm_corpus_document *document, pm_e
     pm_fate fate = pm_layout_fate(layout, index);
     bool carried = fate == PM_FATE_CARRIED;
     kept_part kept = {0};
-    for (pm_placement place; pm_layout_next(&self->walk, index, &place); kept.segments++) {
+    for (pm_segment_place place; pm_layout_next(&self->walk, index, &place); kept.segments++) {
         if (!add_segment(&self->filling, document, place, carried, err) ||
             !hand_over_if_full(self, err))
             return false;
@@ -143,18 +143,18 @@ static bool add_document(void *context, const pm_corpus_document *document, pm_e
 // The store takes one thread at a time.
 static bool add_source(void *context, int64_t id, const char *path, pm_error *err) {
     scatterer *self = context;
-    return pm_task_wait(&self->task, true, err) &&
+    return pm_job_wait(&self->task, true, err) &&
            pm_packs_add_source(self->packer->store, id, path, err);
 }
 
-bool pm_scatter(const pm_packer *packer, const pm_inputs *inputs, int64_t effects[PM_EFFECT_COUNT],
-                pm_error *err) {
+bool pm_scatter(const pm_packer *packer, const pm_pack_inputs *inputs,
+                int64_t effects[PM_EFFECT_COUNT], pm_error *err) {
     scatterer self = {packer, .walk.layout = packer->layout, .filling.packer = packer,
                       .writing.packer = packer};
     self.effects = effects;
     pm_input_visitor visitor = {add_source, add_document, &self};
     bool ok = pm_inputs_scan(inputs, PM_SCAN_TOKENS, &visitor, err) && hand_over(&self, err);
-    ok = pm_task_wait(&self.task, ok, err);
+    ok = pm_job_wait(&self.task, ok, err);
     free(self.filling.segments);
     free(self.filling.rows);
     free(self.writing.segments);

@@ -5,8 +5,8 @@
 
 #include "common/memory.h"
 #include "common/progress.h"
+#include "common/threads.h"
 #include "pack/bucket.h"
-#include "pack/task.h"
 
 // One bucket takes this much, and so do all the spill's buffers together, up to 4 GiB of tokens.
 // Beyond that both grow with its square root, so that no write is smaller than a chunk.
@@ -33,7 +33,7 @@ static bool open_spill(pm_packer *self, const pm_pack_options *options, pm_error
     pm_layout_walk walk = {.layout = layout};
     for (size_t i = 0; i < layout->catalog->count; i++) {
         bool masked = layout->catalog->traits[i] & PM_TRAIT_MASKED;
-        for (pm_placement place; pm_layout_next(&walk, i, &place);)
+        for (pm_segment_place place; pm_layout_next(&walk, i, &place);)
             self->bucket_sizes[place.pack / self->bucket_packs] +=
                 (int64_t)pm_spilled_bytes(place.length, masked, self->token_bytes);
     }
@@ -50,7 +50,7 @@ typedef struct {
     char *bytes;
     size_t capacity;
     pm_assembly assembling, storing;
-    pm_task task;
+    pm_job task;
 } gatherer;
 
 static bool assemble_bucket(gatherer *self, size_t index, pm_error *err) {
@@ -60,7 +60,7 @@ static bool assemble_bucket(gatherer *self, size_t index, pm_error *err) {
         !pm_spill_take(packer->spill, index, self->bytes, err))
         return false;
     uint32_t first = (uint32_t)(index * packer->bucket_packs);
-    pm_bucket bucket = {
+    pm_pack_bucket bucket = {
         .bytes = self->bytes,
         .size = size,
         .first_pack = first,
@@ -81,11 +81,11 @@ static bool store_packs(void *context, pm_error *err) {
 }
 
 static bool hand_over(gatherer *self, pm_error *err) {
-    if (!pm_task_wait(&self->task, true, err)) return false;
+    if (!pm_job_wait(&self->task, true, err)) return false;
     pm_assembly stored = self->storing;
     self->storing = self->assembling;
     self->assembling = stored;
-    pm_task_start(&self->task, store_packs, self);
+    pm_job_start(&self->task, store_packs, self);
     return true;
 }
 
@@ -98,7 +98,7 @@ static bool gather(const pm_packer *packer, pm_error *err) {
         ok = assemble_bucket(&self, i, err) && hand_over(&self, err) && pm_pack_may_go_on(err);
         pm_packs_start_writing_back(packer->store);
     }
-    ok = pm_task_wait(&self.task, ok, err);
+    ok = pm_job_wait(&self.task, ok, err);
     pm_progress_end(&progress);
     pm_assembly_free(&self.assembling);
     pm_assembly_free(&self.storing);
@@ -106,7 +106,7 @@ static bool gather(const pm_packer *packer, pm_error *err) {
     return ok;
 }
 
-bool pm_write_packs(const pm_pack_options *options, const pm_inputs *inputs,
+bool pm_write_packs(const pm_pack_options *options, const pm_pack_inputs *inputs,
                     const pm_layout *layout, pm_packs_summary *summary, pm_error *err) {
     pm_packer self = {
         .layout = layout,

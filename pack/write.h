@@ -7,7 +7,7 @@
 #include "schema/packs_writer.h"
 
 // Counts the effects into `summary`, and stores it.
-bool pm_write_packs(const pm_pack_options *options, const pm_inputs *inputs,
+bool pm_write_packs(const pm_pack_options *options, const pm_pack_inputs *inputs,
                     const pm_layout *layout, pm_packs_summary *summary, pm_error *err);
 
 // What the two passes share.
@@ -22,5 +22,5 @@ typedef struct {
 } pm_packer;
 
 // The first pass: every segment into its bucket, and the rows of the sources and documents.
-bool pm_scatter(const pm_packer *packer, const pm_inputs *inputs, int64_t effects[PM_EFFECT_COUNT],
-                pm_error *err);
+bool pm_scatter(const pm_packer *packer, const pm_pack_inputs *inputs,
+                int64_t effects[PM_EFFECT_COUNT], pm_error *err);

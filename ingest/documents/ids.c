@@ -1,12 +1,10 @@
 #include "ingest/documents/ids.h"
 
-#include "ingest/batch.h"
+#include "ingest/records/fields.h"
 
 enum { IGNORED_LABEL = -100, PADDING = 2 };
 
 // `attention_mask` comes last: padding outranks the other masks.
-const char *const pm_ids_companions[] = {"labels", "completion_mask", "assistant_masks",
-                                         "attention_mask", NULL};
 
 static bool read_list(const pm_json_tree *tree, pm_node *list, int32_t vocab_size,
                       pm_tokens *tokens, pm_error *err) {

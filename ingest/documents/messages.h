@@ -2,11 +2,8 @@
 // value).
 #pragma once
 
+#include "common/json_tree.h"
 #include "ingest/documents/chat.h"
-#include "ingest/records/json.h"
-
-#define PM_SHAREGPT_FIELD "conversations"
-#define PM_SYSTEM_FIELD "system"
 
 // Replaces the conversation. A `system` text in `record` opens it, unless the list has its own.
 // A conversation with nothing to learn from, that is with no answer, is a fault of the record.

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/utf8.h"
 #include "ingest/documents/ids.h"
 #include "ingest/documents/messages.h"
 #include "ingest/records/cutters.h"
@@ -9,7 +10,6 @@
 #include "ingest/records/mend.h"
 #include "ingest/records/table.h"
 #include "ingest/sources/charset.h"
-#include "ingest/tokenizer/unicode.h"
 #include "schema/blobs.h"
 
 // After a batch of this size the scratch space is given back, so that one huge record on each
@@ -19,7 +19,7 @@ enum { HUGE_BATCH_BYTES = 8 * PM_BATCH_BYTES };
 struct pm_worker {
     const pm_document_rules *rules;
     pm_wanted_fields wanted;
-    pm_batch *batch;
+    pm_record_batch *batch;
     int64_t line;
 
     pm_encoder *encoder;
@@ -61,7 +61,7 @@ static bool count_empty(pm_worker *worker) {
 
 // Adds `tokens` to the batch. `mask` is empty, or has a byte for each.
 static bool keep_document(pm_worker *worker, pm_error *err) {
-    pm_batch *batch = worker->batch;
+    pm_record_batch *batch = worker->batch;
     size_t length = worker->tokens.count;
     if (length == 0) return count_empty(worker);
     int token_bytes = pm_token_bytes(worker->rules->record.vocab_size);
@@ -227,14 +227,14 @@ typedef struct {
     int64_t empty, text_bytes;
 } batch_mark;
 
-static batch_mark mark_batch(const pm_batch *batch) {
+static batch_mark mark_batch(const pm_record_batch *batch) {
     return (batch_mark){batch->document_count, batch->tallies[PM_TALLY_EMPTY],
                         batch->tallies[PM_TALLY_TEXT_BYTES]};
 }
 
 // Turns the fault in `err` into a reject, if it is the record's.
 static bool reject(pm_worker *worker, batch_mark mark, pm_error *err) {
-    pm_batch *batch = worker->batch;
+    pm_record_batch *batch = worker->batch;
     if (!pm_is_record_fault(err)) return false;
     batch->document_count = mark.documents;
     batch->tallies[PM_TALLY_EMPTY] = mark.empty;
@@ -280,7 +280,7 @@ static bool add_row(pm_worker *worker, char *row, size_t size, pm_error *err) {
 }
 
 static bool add_record(pm_worker *worker, const pm_record *record, pm_error *err) {
-    pm_batch *batch = worker->batch;
+    pm_record_batch *batch = worker->batch;
     char *text = batch->text.data + record->start;
     size_t size = record->size;
     worker->line = record->line;
@@ -299,7 +299,7 @@ static bool add_record(pm_worker *worker, const pm_record *record, pm_error *err
     return add_row(worker, text, size, err) || reject(worker, mark, err);
 }
 
-bool pm_worker_run(pm_worker *worker, pm_batch *batch, pm_error *err) {
+bool pm_worker_run(pm_worker *worker, pm_record_batch *batch, pm_error *err) {
     const pm_document_rules *rules = worker->rules;
     if (rules->tokenizer && !worker->encoder && batch->record_count > 0) {
         worker->encoder = pm_encoder_new(rules->tokenizer, err);

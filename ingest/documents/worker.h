@@ -12,4 +12,4 @@ void pm_worker_free(pm_worker *worker); // takes NULL
 
 // A bad record becomes one of the batch's rejects, and none of its documents is kept; without
 // --on-error skip the work on the batch ends there. Failure is for faults that are not a record's.
-bool pm_worker_run(pm_worker *worker, pm_batch *batch, pm_error *err);
+bool pm_worker_run(pm_worker *worker, pm_record_batch *batch, pm_error *err);

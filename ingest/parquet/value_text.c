@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ingest/tokenizer/byte_masks.h"
+#include "common/byte_masks.h"
 
 enum { BLOCK_BYTES = 4096, LONGEST_ESCAPE = 6 };
 

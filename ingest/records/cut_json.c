@@ -1,6 +1,6 @@
 // Finds the records in JSON: one a line, or the values and array elements of a free layout.
+#include "common/json_tree.h"
 #include "ingest/records/cutters.h"
-#include "ingest/records/json.h"
 #include "ingest/sources/charset.h"
 
 typedef enum { OUTSIDE_ARRAY, AFTER_BRACKET, AFTER_COMMA, AFTER_ELEMENT } array_place;
@@ -66,7 +66,7 @@ static bool take_punctuation(json_cutter *self, char byte, bool *taken, pm_error
     return true;
 }
 
-static bool cut_values(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_error *err) {
+static bool cut_values(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err) {
     json_cutter *self = (json_cutter *)cutter;
     while (cutter->used < batch->text.size) {
         pm_view rest = {batch->text.data + cutter->used, batch->text.size - cutter->used};

@@ -1,7 +1,5 @@
 // Feeds a Parquet file's rows onward as JSON, with only the columns that will be looked at.
 #include "common/files.h"
-#include "ingest/documents/ids.h"
-#include "ingest/documents/messages.h"
 #include "ingest/parquet/parquet.h"
 #include "ingest/records/cutters.h"
 #include "ingest/records/fields.h"
@@ -84,7 +82,7 @@ static bool select_columns(pm_parquet *parquet, const pm_ingest_settings *settin
 static bool send_rows(pm_feed *feed, pm_parquet *parquet, int64_t unread_bytes, pm_error *err) {
     int64_t rows = pm_parquet_row_count(parquet), row = 0, bytes_before = feed->input_bytes_read;
     do {
-        pm_batch *batch = pm_feed_batch(feed, err);
+        pm_record_batch *batch = pm_feed_batch(feed, err);
         if (!batch) return false;
         batch->format = PM_FORMAT_PARQUET;
         while (row < rows && batch->text.size < PM_BATCH_BYTES) {

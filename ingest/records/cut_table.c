@@ -30,7 +30,7 @@ static bool is_header_again(const table_cutter *self, pm_view row, pm_header_mat
            pm_match_header(row, self->layout.delimiter, self->wanted, match);
 }
 
-static bool cut_rows(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_error *err) {
+static bool cut_rows(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err) {
     table_cutter *self = (table_cutter *)cutter;
     batch->table = self->layout;
     while (cutter->used < batch->text.size) {

@@ -44,7 +44,7 @@ static bool refuse_long_record(pm_cutter *cutter, pm_feed *feed, pm_stream *stre
 // Doubling the text while it holds no whole record keeps the time linear.
 static bool fill_batch(pm_cutter *cutter, pm_feed *feed, pm_stream *stream, bool *at_end,
                        pm_error *err) {
-    pm_batch *batch = feed->batch;
+    pm_record_batch *batch = feed->batch;
     cutter->used = 0;
     for (size_t wanted = PM_BATCH_BYTES;; wanted = PM_MIN(2 * wanted, PM_RECORD_LIMIT_BYTES + 1U)) {
         if (!pm_stream_fill(stream, &batch->text, wanted, err)) return false;
@@ -60,7 +60,7 @@ static bool fill_batch(pm_cutter *cutter, pm_feed *feed, pm_stream *stream, bool
 
 bool pm_run_cutter(pm_cutter *cutter, pm_feed *feed, pm_stream *stream, pm_error *err) {
     for (bool done = false; !done;) {
-        pm_batch *batch = pm_feed_batch(feed, err);
+        pm_record_batch *batch = pm_feed_batch(feed, err);
         bool at_end = false;
         if (!batch || !fill_batch(cutter, feed, stream, &at_end, err)) return false;
         size_t rest = batch->text.size - cutter->used;
@@ -75,7 +75,7 @@ bool pm_run_cutter(pm_cutter *cutter, pm_feed *feed, pm_stream *stream, pm_error
 }
 
 // The line at `*position`, without byte-order marks and newline. False if it is not all there.
-static bool next_line(const pm_batch *batch, bool at_end, size_t *position, pm_view *line) {
+static bool next_line(const pm_record_batch *batch, bool at_end, size_t *position, pm_view *line) {
     pm_view rest = {batch->text.data + *position, batch->text.size - *position};
     const char *newline = memchr(rest.data, '\n', rest.size);
     if (!newline && (!at_end || rest.size == 0)) return false;
@@ -85,7 +85,7 @@ static bool next_line(const pm_batch *batch, bool at_end, size_t *position, pm_v
     return true;
 }
 
-bool pm_cut_lines(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_error *err) {
+bool pm_cut_lines(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err) {
     pm_view line;
     while (next_line(batch, at_end, &cutter->used, &line)) {
         size_t start = (size_t)(line.data - batch->text.data);
@@ -97,7 +97,7 @@ bool pm_cut_lines(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_error *err
     return true;
 }
 
-static bool cut_paragraphs(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_error *err) {
+static bool cut_paragraphs(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err) {
     size_t position = 0, start = 0, end = 0;
     int64_t lines = 0;
     for (bool more = true; more;) {
@@ -118,7 +118,7 @@ static bool cut_paragraphs(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_e
     return true;
 }
 
-static bool cut_whole(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_error *err) {
+static bool cut_whole(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err) {
     if (!at_end) return true;
     cutter->used = batch->text.size;
     return pm_batch_add_record(batch, 0, batch->text.size, 1, err);

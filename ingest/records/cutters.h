@@ -19,7 +19,7 @@ typedef struct pm_cutter pm_cutter;
 struct pm_cutter {
     // Adds the whole records in the batch's text, moving `used` and `line` past them. At the end of
     // the source it is called until it has used all, or has failed.
-    bool (*cut)(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_error *err);
+    bool (*cut)(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err);
     pm_record_format format;
     const char *too_long_hint;
     size_t used;
@@ -27,7 +27,7 @@ struct pm_cutter {
 };
 
 bool pm_run_cutter(pm_cutter *cutter, pm_feed *feed, pm_stream *stream, pm_error *err);
-bool pm_cut_lines(pm_cutter *cutter, pm_batch *batch, bool at_end, pm_error *err);
+bool pm_cut_lines(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err);
 
 int64_t pm_count_newlines(const char *text, size_t size);
 bool pm_is_blank(pm_view text);

@@ -121,3 +121,6 @@ bool pm_find_field(pm_json_tree *tree, pm_node *record, const char *path, const 
     values->count = 0;
     return follow(&(field_search){tree, path, option, values, err}, record, path);
 }
+
+const char *const pm_ids_companions[] = {"labels", "completion_mask", "assistant_masks",
+                                         "attention_mask", NULL};

@@ -2,7 +2,8 @@
 // A key that itself holds dots or brackets is found under its whole name.
 #pragma once
 
-#include "ingest/records/json.h"
+#include "common/json_tree.h"
+#include "ingest/settings.h"
 
 // The values at the path's end, in order; start from {0}.
 typedef struct {
@@ -31,3 +32,12 @@ pm_field_census pm_take_census(pm_json_tree *tree, pm_node *object, pm_view want
 // `holder` is "record" or the like. `path_before` leads to the holder.
 bool pm_fail_missing_field(const pm_field_census *census, const char *holder, const char *option,
                            pm_view path_before, pm_error *err);
+
+// The fields beside `input_ids` that say which tokens count; ends with NULL.
+extern const char *const pm_ids_companions[];
+
+// Whether `input_ids` outranks a record's text: it does unless the user has named fields.
+static inline bool pm_takes_ids(const pm_ingest_settings *settings) {
+    return !settings->prompt_field && !settings->chat_style &&
+           (!settings->field || strcmp(settings->field, PM_IDS_FIELD) == 0);
+}

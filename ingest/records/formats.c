@@ -1,9 +1,9 @@
 #include "ingest/records/formats.h"
 
-#include "ingest/records/json.h"
+#include "common/json_tree.h"
+#include "common/utf8.h"
 #include "ingest/records/table.h"
 #include "ingest/sources/names.h"
-#include "ingest/tokenizer/unicode.h"
 
 enum { TABLE_SAMPLE_BYTES = 8 << 10 };
 

@@ -1,6 +1,6 @@
 #include "ingest/records/mend.h"
 
-#include "ingest/tokenizer/unicode.h"
+#include "common/utf8.h"
 
 bool pm_mend_utf8(pm_view text, pm_buffer *mended, int64_t *replaced, pm_error *err) {
     size_t copied = 0;

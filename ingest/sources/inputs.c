@@ -15,7 +15,7 @@ typedef struct ancestor {
 } ancestor;
 
 typedef struct {
-    pm_inputs *inputs;
+    pm_input_files *inputs;
     pm_view output_name;
     struct stat output;
     bool output_exists;
@@ -28,7 +28,7 @@ static bool same_file(const struct stat *a, const struct stat *b) {
 // `status` is NULL for the standard input and for a stray file.
 static bool add_input(walk *self, const char *path, const struct stat *status, bool named,
                       const char *stray, pm_error *err) {
-    pm_inputs *inputs = self->inputs;
+    pm_input_files *inputs = self->inputs;
     pm_input input = {.stray = stray, .named = named, .size = -1, .share = {0, 1}};
     if (status && S_ISREG(status->st_mode)) {
         const int64_t stamp[] = {(int64_t)status->st_ino, status->st_mtim.tv_sec,
@@ -112,7 +112,7 @@ static bool is_surely_data(const pm_input *input) {
 // Files are dealt out in turn; where there are fewer than shards, several shards share a file's
 // records. Files that may not be data go by their name alone, so that a job's log which appears in
 // the folder cannot shift the deal between one shard's start and another's.
-static void deal(pm_inputs *inputs, int64_t shard, int64_t shards) {
+static void deal(pm_input_files *inputs, int64_t shard, int64_t shards) {
     int64_t files = 0, file = 0;
     for (size_t i = 0; i < inputs->count; i++) files += is_surely_data(&inputs->items[i]);
     for (size_t i = 0; i < inputs->count; i++) {
@@ -131,7 +131,7 @@ static void deal(pm_inputs *inputs, int64_t shard, int64_t shards) {
 }
 
 // Stray files come last, so that one which appears between two runs moves no data file.
-static bool put_strays_last(pm_inputs *inputs, pm_error *err) {
+static bool put_strays_last(pm_input_files *inputs, pm_error *err) {
     pm_input *sorted = pm_allocate(inputs->count, sizeof *sorted, err), *next = sorted;
     if (!sorted) return false;
     for (int strays = 0; strays <= 1; strays++) {
@@ -145,7 +145,7 @@ static bool put_strays_last(pm_inputs *inputs, pm_error *err) {
     return true;
 }
 
-bool pm_list_inputs(const pm_ingest_settings *settings, pm_inputs *inputs, pm_error *err) {
+bool pm_list_inputs(const pm_ingest_settings *settings, pm_input_files *inputs, pm_error *err) {
     walk self = {.inputs = inputs, .output_name = pm_base_name(settings->output)};
     self.output_exists = stat(settings->output, &self.output) == 0;
     for (size_t i = 0; i < settings->input_count; i++) {
@@ -155,13 +155,13 @@ bool pm_list_inputs(const pm_ingest_settings *settings, pm_inputs *inputs, pm_er
     return put_strays_last(inputs, err);
 }
 
-void pm_inputs_free(pm_inputs *inputs) {
+void pm_inputs_free(pm_input_files *inputs) {
     for (size_t i = 0; i < inputs->count; i++) free(inputs->items[i].path);
     free(inputs->items);
-    *inputs = (pm_inputs){0};
+    *inputs = (pm_input_files){0};
 }
 
-int64_t pm_inputs_bytes(const pm_inputs *inputs, int64_t end) {
+int64_t pm_inputs_bytes(const pm_input_files *inputs, int64_t end) {
     int64_t bytes = 0;
     for (size_t i = 0; i < inputs->count && (int64_t)i < end; i++) {
         const pm_input *input = &inputs->items[i];
@@ -175,7 +175,7 @@ static XXH128_hash_t extend(XXH128_hash_t digest, uint64_t first, uint64_t secon
     return XXH3_128bits(link, sizeof link);
 }
 
-void pm_inputs_digest(const pm_inputs *inputs, uint64_t salt, pm_corpus_recipe *recipe) {
+void pm_inputs_digest(const pm_input_files *inputs, uint64_t salt, pm_corpus_recipe *recipe) {
     XXH128_hash_t sizes = {0}, stamps = {.low64 = salt};
     for (size_t i = 0; i < inputs->count; i++) {
         const pm_input *input = &inputs->items[i];

@@ -17,15 +17,15 @@ typedef struct {
     pm_input *items;
     size_t count, capacity;
     bool has_pipe; // which can be read only once, and may differ next time
-} pm_inputs;
+} pm_input_files;
 
 // Folders are walked in bytewise order, through symbolic links. The output and its side files are
 // left out. Free `inputs` after a failure too.
-bool pm_list_inputs(const pm_ingest_settings *settings, pm_inputs *inputs, pm_error *err);
-void pm_inputs_free(pm_inputs *inputs);
+bool pm_list_inputs(const pm_ingest_settings *settings, pm_input_files *inputs, pm_error *err);
+void pm_inputs_free(pm_input_files *inputs);
 
 // The size on disk of this shard's files before number `end`.
-int64_t pm_inputs_bytes(const pm_inputs *inputs, int64_t end);
+int64_t pm_inputs_bytes(const pm_input_files *inputs, int64_t end);
 
 // Fills the two digests of the input; `salt` goes into that of the stamps.
-void pm_inputs_digest(const pm_inputs *inputs, uint64_t salt, pm_corpus_recipe *recipe);
+void pm_inputs_digest(const pm_input_files *inputs, uint64_t salt, pm_corpus_recipe *recipe);

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <string.h>
 
 #include "common/memory.h"
+#include "common/view.h"
 
 typedef struct pm_stream pm_stream;
 
@@ -20,11 +20,6 @@ struct pm_stream {
 
 enum { PM_PULL_MIN_BYTES = 4096 };
 
-typedef struct {
-    const char *data;
-    size_t size;
-} pm_view;
-
 // Shows at least `wanted` of the coming bytes, or all if there are fewer, until the next call.
 bool pm_stream_peek(pm_stream *stream, size_t wanted, pm_view *view, pm_error *err);
 void pm_stream_skip(pm_stream *stream, size_t size); // of the bytes last shown
@@ -34,15 +29,6 @@ bool pm_stream_fill(pm_stream *stream, pm_buffer *buffer, size_t wanted, pm_erro
 bool pm_stream_unread(pm_stream *stream, const char *bytes, size_t size, pm_error *err);
 bool pm_stream_drain(pm_stream *stream, pm_error *err); // so that checksums at the end are checked
 void pm_stream_release(pm_stream *stream);              // frees what `held` holds
-
-static inline bool pm_view_starts(pm_view view, const char *magic, size_t size) {
-    return view.size >= size && memcmp(view.data, magic, size) == 0;
-}
-#define PM_STARTS(view, literal) pm_view_starts(view, literal, sizeof(literal) - 1)
-
-static inline pm_view pm_view_from(pm_view view, size_t start) {
-    return (pm_view){view.data + start, view.size - start};
-}
 
 // A file or a pipe. Waiting for a pipe ends with an error at a stop signal or once `*cancelled`.
 typedef struct {

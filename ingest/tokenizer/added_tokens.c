@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/byte_masks.h"
 #include "common/memory.h"
-#include "ingest/tokenizer/byte_masks.h"
 #include "ingest/tokenizer/unicode.h"
 
 // Index 0 stands for no node.
@@ -63,7 +63,8 @@ void pm_added_tokens_free(pm_added_tokens *set) {
 }
 
 // The first position from `position` on where a token could start, or the piece's size.
-static size_t next_candidate(const pm_added_tokens *set, const pm_piece *piece, size_t position) {
+static size_t next_candidate(const pm_added_tokens *set, const pm_text_piece *piece,
+                             size_t position) {
     if (set->shared_size) {
         size_t last = set->shared_size - 1;
         int8_t first_byte = (int8_t)set->shared[0], last_byte = (int8_t)set->shared[last];
@@ -82,7 +83,7 @@ static size_t next_candidate(const pm_added_tokens *set, const pm_piece *piece, 
     return position;
 }
 
-static const pm_added_token *longest_at(const pm_added_tokens *set, const pm_piece *piece,
+static const pm_added_token *longest_at(const pm_added_tokens *set, const pm_text_piece *piece,
                                         size_t position, size_t *end) {
     if (!set->mixed && position + PM_LONGEST_RUN <= piece->size) {
         const uint8_t *text = piece->text + position;
@@ -114,7 +115,7 @@ static bool is_space(const uint8_t *text) {
     return pm_char_flags()[pm_read_char(text).code] & PM_CHAR_SPACE;
 }
 
-bool pm_added_tokens_next(const pm_added_tokens *set, const pm_piece *piece,
+bool pm_added_tokens_next(const pm_added_tokens *set, const pm_text_piece *piece,
                           pm_added_match *match) {
     if (!piece->marks && !set->any_ordinary) return false;
     const uint8_t *text = piece->text;

@@ -39,4 +39,5 @@ typedef struct {
 
 // Moves `match`, which starts from {0}, to the next token: the leftmost, and of those the longest.
 // A special token that touches a user's text is passed over. Returns false after the last.
-bool pm_added_tokens_next(const pm_added_tokens *set, const pm_piece *piece, pm_added_match *match);
+bool pm_added_tokens_next(const pm_added_tokens *set, const pm_text_piece *piece,
+                          pm_added_match *match);

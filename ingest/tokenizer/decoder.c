@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/json.h"
-#include "ingest/tokenizer/parts.h"
+#include "ingest/tokenizer/tokenizer_private.h"
 #include "ingest/tokenizer/unicode.h"
 
 static bool load_metaspace(pm_decoding *decoding, json_object *part, pm_error *err) {
@@ -58,7 +58,7 @@ static bool append_token(const pm_tokenizer *tokenizer, int32_t id, pm_buffer *b
     int byte = decoding->byte_fallback ? pm_fallback_byte(spelling, size) : -1;
     if (byte >= 0) return pm_buffer_append(bytes, &(uint8_t){(uint8_t)byte}, 1, err);
     pm_rewrite_space space = {0};
-    pm_piece piece = {.text = (const uint8_t *)spelling, .size = size, .readable = size};
+    pm_text_piece piece = {.text = (const uint8_t *)spelling, .size = size, .readable = size};
     bool replaces = size && decoding->replace.pattern.size;
     bool ok = (!replaces || pm_apply_rewrite(&decoding->replace, &space, &piece, err)) &&
               pm_buffer_append(bytes, piece.text, piece.size, err);

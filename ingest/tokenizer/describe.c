@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/json.h"
-#include "ingest/tokenizer/parts.h"
+#include "ingest/tokenizer/tokenizer_private.h"
 
 // A configuration gives a token as its spelling, or as an object with that as its content.
 static const char *configured_token(json_object *config, const char *key) {

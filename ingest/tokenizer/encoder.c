@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ingest/tokenizer/parts.h"
+#include "ingest/tokenizer/tokenizer_private.h"
 #include "ingest/tokenizer/unicode.h"
 #include "ingest/tokenizer/word_cache.h"
 
@@ -61,7 +61,7 @@ void pm_encoder_free(pm_encoder *encoder) {
 }
 
 // Without a pattern a whole text is one word. Cutting it where no token can lie makes it cacheable.
-static size_t split_at_seams(const pm_bpe *bpe, const pm_piece *piece, size_t position,
+static size_t split_at_seams(const pm_bpe *bpe, const pm_text_piece *piece, size_t position,
                              uint32_t ends[PM_SPLIT_BATCH]) {
     const uint8_t *text = piece->text;
     size_t count = 0;
@@ -74,7 +74,7 @@ static size_t split_at_seams(const pm_bpe *bpe, const pm_piece *piece, size_t po
     return count + 1;
 }
 
-static bool queue_piece(pm_encoder *encoder, pm_splitter splitter, const pm_piece *piece,
+static bool queue_piece(pm_encoder *encoder, pm_splitter splitter, const pm_text_piece *piece,
                         pm_error *err) {
     const pm_bpe *bpe = &encoder->tokenizer->bpe;
     if (!bpe->merge_count && !splitter)
@@ -97,7 +97,8 @@ static bool append_mask(pm_encoder *encoder, uint8_t marks, pm_error *err) {
 }
 
 // Walks the piece along the tokens from `first` on, past any bytes that the model has no token for.
-static bool mask_piece(pm_encoder *encoder, const pm_piece *piece, size_t first, pm_error *err) {
+static bool mask_piece(pm_encoder *encoder, const pm_text_piece *piece, size_t first,
+                       pm_error *err) {
     pm_buffer *bytes = &encoder->token_bytes;
     size_t position = 0, last = piece->size - 1;
     for (size_t i = first; i < encoder->tokens->count; i++) {
@@ -114,7 +115,7 @@ static bool mask_piece(pm_encoder *encoder, const pm_piece *piece, size_t first,
     return true;
 }
 
-static bool run_model(pm_encoder *encoder, pm_splitter splitter, const pm_piece *piece,
+static bool run_model(pm_encoder *encoder, pm_splitter splitter, const pm_text_piece *piece,
                       pm_error *err) {
     if (piece->size > INT32_MAX) return pm_fail(err, "a text of 2 GiB or more cannot be tokenized");
     size_t first = encoder->tokens->count;
@@ -123,9 +124,9 @@ static bool run_model(pm_encoder *encoder, pm_splitter splitter, const pm_piece 
                               mask_piece(encoder, piece, first, err));
 }
 
-static bool run_steps(pm_encoder *encoder, size_t index, pm_piece piece, pm_error *err);
+static bool run_steps(pm_encoder *encoder, size_t index, pm_text_piece piece, pm_error *err);
 
-static bool run_added_tokens(pm_encoder *encoder, size_t index, const pm_piece *piece,
+static bool run_added_tokens(pm_encoder *encoder, size_t index, const pm_text_piece *piece,
                              pm_error *err) {
     const pm_added_tokens *set = &encoder->tokenizer->steps.items[index].added;
     size_t done = 0;
@@ -157,7 +158,8 @@ static bool cuts_between(pm_split_behavior behavior, bool left_matches, bool rig
     }
 }
 
-static bool run_split(pm_encoder *encoder, size_t index, const pm_piece *piece, pm_error *err) {
+static bool run_split(pm_encoder *encoder, size_t index, const pm_text_piece *piece,
+                      pm_error *err) {
     const pm_split *split = &encoder->tokenizer->steps.items[index].split;
     pm_match match = {0};
     size_t word = 0;
@@ -179,7 +181,7 @@ static bool run_split(pm_encoder *encoder, size_t index, const pm_piece *piece, 
     return run_steps(encoder, index + 1, pm_part_of(piece, word, piece->size), err);
 }
 
-static bool run_steps(pm_encoder *encoder, size_t index, pm_piece piece, pm_error *err) {
+static bool run_steps(pm_encoder *encoder, size_t index, pm_text_piece piece, pm_error *err) {
     const pm_steps *steps = &encoder->tokenizer->steps;
     for (; piece.size && index < steps->count; index++) {
         const pm_step *step = &steps->items[index];
@@ -196,11 +198,11 @@ static bool run_steps(pm_encoder *encoder, size_t index, pm_piece piece, pm_erro
 
 static bool encode(pm_encoder *encoder, const char *text, const char *marks, size_t size,
                    pm_error *err) {
-    pm_piece piece = {.text = (const uint8_t *)text,
-                      .size = size,
-                      .readable = size,
-                      .marks = (const uint8_t *)marks,
-                      .starts_text = true};
+    pm_text_piece piece = {.text = (const uint8_t *)text,
+                           .size = size,
+                           .readable = size,
+                           .marks = (const uint8_t *)marks,
+                           .starts_text = true};
     bool ok = (pm_is_utf8(text, size) || pm_fail(err, "the text is not valid UTF-8")) &&
               run_steps(encoder, 0, piece, err) &&
               pm_flush_words(encoder->cache, encoder->tokens, err);

@@ -4,7 +4,7 @@
 
 #include <json-c/json.h>
 
-#include "ingest/records/json.h"
+#include "common/json_tree.h"
 
 // Start from {0}.
 typedef struct {

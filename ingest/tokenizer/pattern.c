@@ -186,13 +186,13 @@ void pm_matcher_free(pm_matcher *matcher) {
     free(matcher);
 }
 
-static int run(const pm_pattern *pattern, pm_matcher *matcher, const pm_piece *piece,
+static int run(const pm_pattern *pattern, pm_matcher *matcher, const pm_text_piece *piece,
                size_t position, uint32_t options) {
     return pcre2_match(pattern->code, piece->text, piece->size, position,
                        options | PCRE2_NO_UTF_CHECK, matcher->data, matcher->context);
 }
 
-bool pm_pattern_find(const pm_pattern *pattern, pm_matcher *matcher, const pm_piece *piece,
+bool pm_pattern_find(const pm_pattern *pattern, pm_matcher *matcher, const pm_text_piece *piece,
                      size_t position, pm_match *match, pm_error *err) {
     int result = run(pattern, matcher, piece, position, 0);
     if (result == PCRE2_ERROR_JIT_STACKLIMIT)

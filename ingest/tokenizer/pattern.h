@@ -21,5 +21,5 @@ typedef struct {
 
 // The first match from `position` on; without one, an empty match at the piece's end.
 // Reaching one of PCRE2's limits is an error.
-bool pm_pattern_find(const pm_pattern *pattern, pm_matcher *matcher, const pm_piece *piece,
+bool pm_pattern_find(const pm_pattern *pattern, pm_matcher *matcher, const pm_text_piece *piece,
                      size_t position, pm_match *match, pm_error *err);

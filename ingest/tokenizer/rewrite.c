@@ -10,7 +10,7 @@ enum { LONGEST_DECOMPOSITION = 18, COMBINING_CLASSES = 256, SHORT_MARK_RUN = 16 
 
 // Builds a changed copy of `from`. Nothing is copied until something changes.
 typedef struct {
-    const pm_piece *from;
+    const pm_text_piece *from;
     pm_rewrite_space *to;
     size_t done; // the bytes of `from` that `to` accounts for
     bool changed;
@@ -25,7 +25,7 @@ static bool reserve(pm_buffer *buffer, size_t more, pm_error *err) {
 // Puts `size` bytes in place of those from `start` to `end`. Edits come in the text's order.
 static bool edit(editor *editing, size_t start, size_t end, const void *bytes, size_t size,
                  pm_error *err) {
-    const pm_piece *from = editing->from;
+    const pm_text_piece *from = editing->from;
     pm_buffer *text = &editing->to->text, *marks = &editing->to->marks;
     size_t kept = start - editing->done;
     if (!reserve(text, kept + size, err)) return false;
@@ -139,7 +139,7 @@ static bool widen_byte(editor *editing, uint8_t pattern, const pm_buffer *conten
 }
 
 static bool replace(editor *editing, const pm_rewrite *rewrite, pm_error *err) {
-    const pm_piece *from = editing->from;
+    const pm_text_piece *from = editing->from;
     const pm_buffer *pattern = &rewrite->pattern, *content = &rewrite->content;
     if (!from->marks && pattern->size == 1 && content->size && content->size <= sizeof(uint32_t))
         return widen_byte(editing, (uint8_t)pattern->data[0], content, err);
@@ -154,7 +154,7 @@ static bool replace(editor *editing, const pm_rewrite *rewrite, pm_error *err) {
 }
 
 static bool add_prefix(editor *editing, const pm_rewrite *rewrite, pm_error *err) {
-    const pm_piece *from = editing->from;
+    const pm_text_piece *from = editing->from;
     const pm_buffer *prefix = &rewrite->content;
     if (rewrite->only_first && !from->starts_text) return true;
     if (rewrite->only_if_missing && from->size >= prefix->size &&
@@ -186,7 +186,7 @@ static bool make_edits(editor *editing, const pm_rewrite *rewrite, pm_error *err
     }
 }
 
-bool pm_apply_rewrite(const pm_rewrite *rewrite, pm_rewrite_space *space, pm_piece *piece,
+bool pm_apply_rewrite(const pm_rewrite *rewrite, pm_rewrite_space *space, pm_text_piece *piece,
                       pm_error *err) {
     editor editing = {.from = piece, .to = space};
     space->text.size = space->marks.size = 0;

@@ -30,6 +30,6 @@ typedef struct {
 } pm_rewrite_space;
 
 // Afterwards `piece`, which must not be empty or lie in `space`, is as it was or lies in `space`.
-bool pm_apply_rewrite(const pm_rewrite *rewrite, pm_rewrite_space *space, pm_piece *piece,
+bool pm_apply_rewrite(const pm_rewrite *rewrite, pm_rewrite_space *space, pm_text_piece *piece,
                       pm_error *err);
 void pm_rewrite_space_free(pm_rewrite_space *space);

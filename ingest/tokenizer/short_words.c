@@ -1,6 +1,6 @@
 #include "ingest/tokenizer/short_words.h"
 
-#include "ingest/tokenizer/byte_masks.h"
+#include "common/byte_masks.h"
 
 enum { POSITION_BITS = 6, BLOCK = 16, NEVER = PM_NO_RANK << POSITION_BITS };
 

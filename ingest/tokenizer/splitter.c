@@ -1,6 +1,6 @@
 #include "ingest/tokenizer/splitter.h"
 
-#include "ingest/tokenizer/byte_masks.h"
+#include "common/byte_masks.h"
 #include "ingest/tokenizer/unicode.h"
 
 #define LINE_PATTERN(digits)                                                                       \
@@ -180,7 +180,7 @@ split_window(pm_splitter splitter, const uint8_t *text, size_t size, size_t base
 }
 
 static inline __attribute__((always_inline)) size_t
-split_words(pm_splitter splitter, const pm_piece *piece, size_t position, uint32_t *ends) {
+split_words(pm_splitter splitter, const pm_text_piece *piece, size_t position, uint32_t *ends) {
     size_t count = 0;
     do {
         const uint8_t *text = piece->text + position;
@@ -202,7 +202,7 @@ split_words(pm_splitter splitter, const pm_piece *piece, size_t position, uint32
     return count;
 }
 
-size_t pm_split_words(pm_splitter splitter, const pm_piece *piece, size_t position,
+size_t pm_split_words(pm_splitter splitter, const pm_text_piece *piece, size_t position,
                       uint32_t ends[PM_SPLIT_BATCH]) {
     // A constant lets the compiler drop the masks that GPT-2's pattern has no use for.
     if (splitter == PM_SPLITTER_GPT2) return split_words(PM_SPLITTER_GPT2, piece, position, ends);

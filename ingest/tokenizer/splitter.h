@@ -20,5 +20,5 @@ enum { PM_SPLIT_BATCH = 192 };
 
 // Finds where the next words end, starting at a word's start before the piece's end.
 // Returns how many: at least one.
-size_t pm_split_words(pm_splitter splitter, const pm_piece *piece, size_t position,
+size_t pm_split_words(pm_splitter splitter, const pm_text_piece *piece, size_t position,
                       uint32_t ends[PM_SPLIT_BATCH]);

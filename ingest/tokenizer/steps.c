@@ -199,7 +199,7 @@ static bool insert_added_token(pm_steps *steps, const char *content, pm_added_to
                                pm_error *err) {
     pm_rewrite_space spaces[PM_MOST_STEPS] = {0};
     size_t size = strlen(content), last = steps->count - 1;
-    pm_piece piece = {.text = (const uint8_t *)content, .size = size, .readable = size};
+    pm_text_piece piece = {.text = (const uint8_t *)content, .size = size, .readable = size};
     bool ok = true;
     for (size_t i = 0; ok && piece.size && i < last; i++)
         if (steps->items[i].kind == PM_STEP_REWRITE)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/json.h"
-#include "ingest/tokenizer/parts.h"
+#include "ingest/tokenizer/tokenizer_private.h"
 
 static bool set_start_token(pm_tokenizer *tokenizer, json_object *id, pm_error *err) {
     if (tokenizer->start_token >= 0)

@@ -1,5 +1,4 @@
-// UTF-8, and characters as Hugging Face `tokenizers` sees them, whatever the system's libraries
-// know.
+// Characters as Hugging Face `tokenizers` sees them, whatever the system's libraries know.
 #pragma once
 
 #include <stddef.h>
@@ -7,6 +6,7 @@
 
 #include "common/error.h"
 #include "common/memory.h"
+#include "common/utf8.h"
 
 enum {
     PM_CHAR_LETTER = 1,
@@ -25,39 +25,6 @@ bool pm_append_digit_ranges(pm_buffer *pattern, pm_error *err);
 bool pm_append_punctuation_ranges(pm_buffer *pattern, pm_error *err);
 // The characters of a general category ("L", "Lu") that are too recent for some PCRE2 versions.
 bool pm_append_recent_ranges(pm_buffer *pattern, const char *category, pm_error *err);
-
-typedef struct {
-    uint32_t code, size;
-} pm_char;
-
-// `text` must start with a valid character.
-static inline pm_char pm_read_char(const uint8_t *text) {
-    uint32_t lead = text[0];
-    if (lead < 0x80) return (pm_char){lead, 1};
-    uint32_t second = text[1] & 0x3Fu;
-    if (lead < 0xE0) return (pm_char){(lead & 0x1F) << 6 | second, 2};
-    uint32_t third = text[2] & 0x3Fu;
-    if (lead < 0xF0) return (pm_char){(lead & 0x0F) << 12 | second << 6 | third, 3};
-    return (pm_char){(lead & 0x07) << 18 | second << 12 | third << 6 | (text[3] & 0x3Fu), 4};
-}
-
-static inline bool pm_continues_char(uint8_t byte) {
-    return (byte & 0xC0) == 0x80;
-}
-
-// Where the character before `position` starts.
-static inline size_t pm_previous_char(const uint8_t *text, size_t position) {
-    do position--;
-    while (pm_continues_char(text[position]));
-    return position;
-}
-
-// The first position from `position` on that is not ASCII, or `size`.
-size_t pm_skip_ascii(const uint8_t *text, size_t size, size_t position);
-
-// How many of the first bytes could begin a valid character, whose whole size goes to `char_size`.
-size_t pm_valid_char_prefix(const uint8_t *text, size_t size, size_t *char_size);
-bool pm_is_utf8(const void *text, size_t size);
 
 // Byte-level vocabularies spell each byte as one visible character.
 size_t pm_spell_byte(uint8_t byte, char spelling[2]); // returns the size

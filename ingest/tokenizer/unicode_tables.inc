@@ -1,4 +1,4 @@
-// Written by tools/unicode_tables/generate.py from tokenizers 0.23.3.
+// Written by ingest/tokenizer/unicode_tables.py from tokenizers 0.23.3.
 
 // \p{L}
 static const code_range letters[] = {

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <xxhash.h>
 
-#include "ingest/tokenizer/byte_masks.h"
+#include "common/byte_masks.h"
 #include "ingest/tokenizer/splitter.h"
 
 enum {
@@ -258,8 +258,8 @@ static __attribute__((noinline)) bool enqueue_with_care(pm_word_cache *cache, co
     return true;
 }
 
-bool pm_queue_words(pm_word_cache *cache, const pm_piece *piece, size_t start, const uint32_t *ends,
-                    size_t count, pm_tokens *tokens, pm_error *err) {
+bool pm_queue_words(pm_word_cache *cache, const pm_text_piece *piece, size_t start,
+                    const uint32_t *ends, size_t count, pm_tokens *tokens, pm_error *err) {
     size_t safe = count;
     while (safe && ends[safe - 1] + sizeof(word_key) > piece->readable) safe--;
     for (size_t i = 0; i < count; start = ends[i++]) {

@@ -1,5 +1,5 @@
 // The input is a Parquet file. Every row that comes out must be one JSON value.
-#include "ingest/records/json.h"
+#include "common/json_tree.h"
 #include "tests/ingest/parquet/in_memory.h"
 
 enum { MOST_ROWS = 200, ROW_LIMIT_BYTES = 1 << 14 };

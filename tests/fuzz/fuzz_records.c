@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "ingest/documents/worker.h"
-#include "ingest/sources/reader.h"
+#include "ingest/reader.h"
 
 static const pm_ingest_settings choices[] = {
     {.tokenizer = "bytes"},
@@ -23,7 +23,7 @@ typedef struct {
     pm_ingest_settings settings;
     pm_document_rules rules;
     pm_worker *worker;
-    pm_batch batch;
+    pm_record_batch batch;
 } rig;
 
 static rig *rig_for(size_t choice) {
@@ -39,14 +39,14 @@ static rig *rig_for(size_t choice) {
     return self;
 }
 
-static pm_batch *take_batch(void *context, pm_error *err) {
+static pm_record_batch *take_batch(void *context, pm_error *err) {
     (void)err;
     pm_batch_clear(&((rig *)context)->batch);
     return &((rig *)context)->batch;
 }
 
 // Whatever a record holds, it is a document or a reject, never a failure.
-static bool work_on_batch(void *context, pm_batch *batch, pm_error *err) {
+static bool work_on_batch(void *context, pm_record_batch *batch, pm_error *err) {
     if (!pm_worker_run(((rig *)context)->worker, batch, err)) abort();
     return true;
 }
@@ -63,7 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     rig *self = rig_for(data[size - 1] % PM_COUNT(choices));
     pm_feed feed = {&self->settings, {take_batch, work_on_batch, self}, .cancelled = &never};
     pm_error err = {0};
-    if (!pm_read_inputs(&(pm_inputs){.items = &input, .count = 1}, &feed, &err) &&
+    if (!pm_read_inputs(&(pm_input_files){.items = &input, .count = 1}, &feed, &err) &&
         err.status != PM_EXIT_FAILED)
         abort();
     pm_buffer_free(&feed.path);

@@ -1,4 +1,4 @@
-// Work on the paper's mix of lengths, for tools/pack_benchmark.py:
+// Work on the paper's mix of lengths, for tools/peers/pack.py:
 //
 //   probe_pack lengths COUNT         the lengths, as uint32 on stdout
 //   probe_pack plan COUNT STRATEGY   pm-pack's whole planning at length 4096, as a line of JSON

@@ -188,7 +188,7 @@ static void totals_stay_exact_past_32_bits(void **state) {
     pm_layout_walk walk = {.layout = &layout};
     for (size_t i = 0; i < catalog.count; i++) {
         int64_t end = 0;
-        for (pm_placement place; pm_layout_next(&walk, i, &place); end += place.length)
+        for (pm_segment_place place; pm_layout_next(&walk, i, &place); end += place.length)
             assert_int_equal(place.document_start, end);
         assert_int_equal(end, lengths[i]);
     }

@@ -36,7 +36,7 @@ static void make_text(pm_random *random, pm_buffer *text) {
 }
 
 static void compare(pm_splitter splitter, const pm_pattern *pattern, pm_matcher *matcher,
-                    const pm_piece *piece) {
+                    const pm_text_piece *piece) {
     pm_error err;
     for (size_t position = 0; position < piece->size;) {
         uint32_t ends[PM_SPLIT_BATCH];
@@ -71,7 +71,7 @@ static void cuts_where_the_pattern_does(void **state) {
         memset(bytes, "s \n1\xC3"[i % 5], readable);
         memcpy(bytes, text.data, text.size);
         compare(splitter, pattern, matcher,
-                &(pm_piece){.text = bytes, .size = text.size, .readable = readable});
+                &(pm_text_piece){.text = bytes, .size = text.size, .readable = readable});
         free(bytes);
     }
     pm_buffer_free(&text);
@@ -89,7 +89,7 @@ static void a_pattern_that_gives_up_is_an_error(void **state) {
     pm_pattern *pattern = pm_pattern_compile(source, strlen(source), false, &err);
     pm_matcher *matcher = pm_matcher_new(&err);
     assert_ok(pattern && matcher, &err);
-    pm_piece piece = {.text = text, .size = SIZE, .readable = SIZE};
+    pm_text_piece piece = {.text = text, .size = SIZE, .readable = SIZE};
     assert_fails(pm_pattern_find(pattern, matcher, &piece, 0, &(pm_match){0}, &err), &err,
                  "gave up");
     pm_matcher_free(matcher);

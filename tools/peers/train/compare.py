@@ -1,6 +1,6 @@
 """Runs pm-bench and mamba_ssm on the same GPU and the same lengths, and prints the ratios.
 
-From the repository's root, after tools/peer/build.sh: python3 -m tools.peer.compare -o peer.json
+From the repository's root, after tools/peers/train/build.sh: python3 -m tools.peers.train.compare -o peer.json
 """
 
 import argparse
@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.peer.batching import DENSE_LENGTH
-from tools.peer.ratios import MODES, Result, all_ratios, as_markdown, matching
+from tools.peers.train.batching import DENSE_LENGTH
+from tools.peers.train.ratios import MODES, Result, all_ratios, as_markdown, matching
 
 
 class Size(NamedTuple):
@@ -36,7 +36,7 @@ PARTS = ["scan", "steps", "memory"]
 SCAN_TOKENS = 32768
 SCAN_CHANNELS = (1536, 4096)
 NORM_WARPS = (1, 2, 4, 8, 16, 32)
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 
 
 class Comparison:
@@ -93,7 +93,12 @@ class Comparison:
 
     def compile_norms(self) -> None:
         def compile_one(width_and_warps: tuple[int, int]) -> None:
-            line = [sys.executable, "-m", "tools.peer.compile_norms", *map(str, width_and_warps)]
+            line = [
+                sys.executable,
+                "-m",
+                "tools.peers.train.compile_norms",
+                *map(str, width_and_warps),
+            ]
             environment = self.peer_environment | {"OMP_NUM_THREADS": "1"}
             done = subprocess.run(line, env=environment, capture_output=True, text=True)
             if done.returncode != 0:
@@ -105,7 +110,7 @@ class Comparison:
         self.say("compiled the peer's norms")
 
     def measure_peer(self) -> None:
-        line = [sys.executable, "-m", "tools.peer.measure"]
+        line = [sys.executable, "-m", "tools.peers.train.measure"]
         pipe = subprocess.PIPE
         job = json.dumps(self.peer_job())
         with subprocess.Popen(
@@ -161,7 +166,7 @@ def parse_options() -> argparse.Namespace:
     if not os.access(options.bench, os.X_OK):
         parser.error(f"{options.bench} is missing: run make")
     if not (options.site / "mamba_ssm").is_dir():
-        parser.error(f"{options.site} holds no mamba_ssm: run tools/peer/build.sh")
+        parser.error(f"{options.site} holds no mamba_ssm: run tools/peers/train/build.sh")
     options.bench = options.bench.resolve()
     return options
 
@@ -181,7 +186,7 @@ def main() -> int:
     for failure in failures:
         comparison.say(f"failed: {failure}")
     if options.plot:
-        from tools.peer.plot import draw
+        from tools.peers.train.plot import draw
 
         draw(run, options.plot)
     return 1 if any(not is_finding(failure) for failure in failures) else 0

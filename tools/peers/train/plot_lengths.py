@@ -1,6 +1,6 @@
 """Draws memory and speed against a document's length, from the JSON of pm-bench --document-tokens.
 
-python3 -m tools.peer.plot_lengths lengths.svg 130m.json 1.4b.json
+python3 -m tools.peers.train.plot_lengths lengths.svg 130m.json 1.4b.json
 """
 
 import argparse
@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from tools.peer.ratios import Result, matching
+from tools.peers.train.ratios import Result, matching
 
 COLOURS = ("#1b7f5c", "#b5472a", "#3563a8")
 GIB = 1 << 30

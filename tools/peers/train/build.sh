@@ -2,7 +2,7 @@
 # Builds the released mamba_ssm and causal-conv1d from their source packages, for one GPU
 # generation. Their kernels and flags stay as released; only the list of architectures is cut.
 #
-#   tools/peer/build.sh [FOLDER]      # default build/peer; the packages land in FOLDER/site
+#   tools/peers/train/build.sh [FOLDER]      # default build/peer; the packages land in FOLDER/site
 #
 # PYTHON names an interpreter that has torch, setuptools and ninja; ARCH is the GPU's (default 90).
 set -eu

@@ -1,4 +1,4 @@
-"""Draws the results of compare.py: python3 -m tools.peer.plot peer.json speed.svg"""
+"""Draws the results of compare.py: python3 -m tools.peers.train.plot peer.json speed.svg"""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from tools.peer.ratios import MODES, Result, matching
+from tools.peers.train.ratios import MODES, Result, matching
 
 OUR_COLOUR, PEER_COLOUR = "#1b7f5c", "#9aa3ad"
 

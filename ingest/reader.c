@@ -1,4 +1,4 @@
-#include "ingest/sources/reader.h"
+#include "ingest/reader.h"
 
 #include "ingest/records/cutters.h"
 #include "ingest/records/formats.h"
@@ -125,7 +125,7 @@ static bool read_input(pm_feed *feed, const pm_input *input, pm_error *err) {
     return ok;
 }
 
-bool pm_read_inputs(const pm_inputs *inputs, pm_feed *feed, pm_error *err) {
+bool pm_read_inputs(const pm_input_files *inputs, pm_feed *feed, pm_error *err) {
     feed->input_bytes_read = pm_inputs_bytes(inputs, feed->first_wanted.input);
     for (int64_t i = feed->first_wanted.input; i < (int64_t)inputs->count; i++) {
         const pm_input *input = &inputs->items[i];

@@ -5,7 +5,10 @@
 // must be counted. What is accepted is what Python's `json` accepts, NaN and Infinity too.
 #pragma once
 
-#include "ingest/sources/stream.h"
+#include "common/memory.h"
+#include "common/view.h"
+
+enum { PM_JSON_DEPTH_LIMIT = 512 };
 
 typedef enum {
     PM_NODE_NULL,
@@ -49,10 +52,6 @@ const char *pm_node_describe(const pm_node *node);                              
 
 // NULL if `object` is none or lacks the key. Of two equal keys the last counts, as in Python.
 pm_node *pm_node_member(pm_json_tree *tree, pm_node *object, pm_view key);
-
-static inline pm_view pm_view_of(const char *text) {
-    return (pm_view){text, strlen(text)};
-}
 
 static inline bool pm_json_is_space(char byte) {
     return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';

@@ -1,7 +1,7 @@
 // Reads the values of nodes whose grammar has been checked.
 #include <utf8proc.h>
 
-#include "ingest/records/json.h"
+#include "common/json_tree.h"
 
 enum { REPLACEMENT_CHARACTER = 0xFFFD, LONGEST_INTEGER_DIGITS = 18 };
 

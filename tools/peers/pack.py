@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures pm-pack on the PackMamba paper's mix of lengths, beside TRL and a plain copy.
 
-    make test-programs && python3 tools/pack_benchmark.py [padding] [plan] [write]
+    make test-programs && python3 tools/peers/pack.py [padding] [plan] [write]
 
 `plan` compares with TRL if it can be imported. `write` needs four times its tokens' bytes of
 free disk, and removes its files.
@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-BIN = Path(os.environ.get("PM_BIN", Path(__file__).resolve().parents[1] / "build/bin"))
+BIN = Path(os.environ.get("PM_BIN", Path(__file__).resolve().parents[2] / "build/bin"))
 PROBE = BIN.parent / "tests/pack/probe_pack"
 LENGTH, MEAN_LENGTH, MILLION = 4096, 646, 1_000_000
 PAPER = {"best-fit": "", "greedy": "0.41%", "sequential": "19.1%"}

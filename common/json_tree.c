@@ -1,13 +1,11 @@
 // Checks JSON's grammar and lays down the nodes.
-#include "ingest/records/json.h"
+#include "common/json_tree.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
-
-#include "ingest/batch.h"
 
 _Static_assert(PM_JSON_DEPTH_LIMIT == 512, "the message names the limit");
 const char pm_json_too_deep[] = "the JSON is nested deeper than the limit of 512";

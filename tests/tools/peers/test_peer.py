@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tools.peer import batching, ratios
-from tools.peer.batching import Batch
+from tools.peers.train import batching, ratios
+from tools.peers.train.batching import Batch
 
 
 @pytest.fixture

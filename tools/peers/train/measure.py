@@ -17,8 +17,8 @@ import torch
 from mamba_ssm.models.config_mamba import MambaConfig
 from mamba_ssm.modules import mamba_simple
 
-from tools.peer import batching
-from tools.peer.batching import DENSE_LENGTH, Batch, Step
+from tools.peers.train import batching
+from tools.peers.train.batching import DENSE_LENGTH, Batch, Step
 
 GPU = "cuda"
 STATES = 16

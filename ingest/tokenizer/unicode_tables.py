@@ -88,7 +88,7 @@ def print_normalization(assigned: list[str]) -> None:
 def main() -> None:
     assigned = sorted(matching(r"[^\p{Cn}\p{Co}]", CHARACTERS))
     print(
-        f"// Written by tools/unicode_tables/generate.py from tokenizers {tokenizers.__version__}."
+        f"// Written by ingest/tokenizer/unicode_tables.py from tokenizers {tokenizers.__version__}."
     )
     print_ranges(r"\p{L}", "letters", matching(r"\p{L}", assigned))
     print_ranges(r"\p{N}", "numbers", matching(r"\p{N}", assigned))
