@@ -39,6 +39,7 @@ typedef struct {
 } pm_halves;
 
 // Takes `runs` of `count` values, each `stride` after the one before, and puts them end to end.
+// One run needs no stride.
 typedef struct {
     float *to;
     pm_halves from;
@@ -123,8 +124,11 @@ typedef struct {
     float *out; // after the last segment
 } pm_carry;
 
+// A rank that holds a part of a spread document first finds what its part hands on: a summary.
+// That writes only `state.out` going forward, and only `state.in` of the gradients going back.
+typedef enum { PM_FULL, PM_SUMMARY } pm_operator_mode;
+
 // u[t] = silu(bias + sum_k weight[k] x[t - 3 + k]); taps before a document's start are 0.
-// With no `u.data`, forward writes only `state.out`.
 typedef struct {
     int64_t channels;
     const float *weight, *bias; // [channels, 4], [channels]
@@ -132,9 +136,9 @@ typedef struct {
     pm_carry state;             // [3, channels]: the last three x, oldest first
     // Optional, in forward: a product that then takes `u` as its `a`. A device may fuse it.
     const pm_matmul *product;
+    pm_operator_mode mode; // of forward
 } pm_conv;
 
-// With no `x.data`, backward writes only `state.in`.
 typedef struct {
     pm_rows u, x;
     // Optional: a product that accumulates into `u` first. A device may fuse it, and then leaves
@@ -143,6 +147,7 @@ typedef struct {
     float *weight, *bias;
     bool accumulate; // add to `weight` and `bias`
     pm_carry state;
+    pm_operator_mode mode;
 } pm_conv_gradients;
 
 // dt = softplus(delta + bias). The scan's backward pass also goes back through this.
@@ -155,28 +160,47 @@ typedef struct {
 } pm_softplus;
 
 // h = exp(-dt exp(a_log)) h + dt u B;  out = (C.h + skip u) silu(gate).
-// With no `out.data`, forward writes only `state.out` and `decay`, and the batch is one segment.
+// A summary, in either direction, takes a batch of one segment and needs no `saved`.
 typedef struct {
     int64_t channels;
     const float *a_log; // [channels, 16]
     const float *skip;  // [channels]
     pm_rows u, dt, gate;
     pm_rows bc;     // 32 columns: B, then C
-    pm_rows out;    // backward writes it again unless `out.data` is NULL
+    pm_rows out;    // backward writes it again, so that no layer keeps it
     void *saved;    // `scan_saved_bytes` from forward for backward; NULL if none follows
     pm_carry state; // [channels, 16]
     float *decay;   // [channels, 16] or NULL: state.out = decay state.in + what the batch adds
+    pm_operator_mode mode; // of forward; a summary writes `decay` too
 } pm_scan;
 
-// With no `u.data`, backward writes only `state.in`, needs no `saved`, and the batch is one
-// segment.
 typedef struct {
     pm_rows out;                // read
     pm_rows u, delta, gate, bc; // `delta` and `dt_bias` are those of the softplus
     float *a_log, *skip, *dt_bias;
     bool accumulate; // add to those three
     pm_carry state;
+    pm_operator_mode mode;
+    bool out_is_kept; // the scan's `out` need not be written again
 } pm_scan_gradients;
+
+typedef enum {
+    PM_SWIGLU,       // out = silu(gate) up; `in` has 2 `channels` columns: the gate, then up
+    PM_RELU_SQUARED, // out = max(in, 0)^2
+} pm_activation_kind;
+
+// What stands between an MLP's two products.
+typedef struct {
+    pm_activation_kind kind;
+    int64_t channels; // a multiple of 8
+    pm_rows in;
+    pm_rows out; // backward writes it again, so that no layer keeps it
+} pm_activation;
+
+typedef struct {
+    pm_rows out; // read; may be the activation's `out`
+    pm_rows in;  // written; may be the activation's `in`
+} pm_activation_gradients;
 
 // Softmax cross-entropy of the batch's tokens from `first` on. Without a target, a token's loss,
 // hit and gradient are 0, whatever its logits hold.
@@ -207,6 +231,31 @@ typedef enum { PM_DEVICE_MEMORY, PM_PINNED_MEMORY } pm_memory_kind;
 typedef int64_t pm_mark;
 enum { PM_LIVE_MARKS = 1 << 16 };
 
+// Every operator, with the arguments that follow the device. The table, both back ends and the
+// profiler expand this list, so a new operator is one line here and one function in each of them.
+#define PM_OPERATORS(X)                                                                            \
+    X(matmul, const pm_matmul *op)                                                                 \
+    X(embedding_forward, const pm_embedding *op)                                                   \
+    X(embedding_backward, const pm_embedding_gradients *gradients)                                 \
+    X(norm_forward, const pm_norm *op)                                                             \
+    X(norm_backward, const pm_norm *op, const pm_norm_gradients *gradients)                        \
+    X(conv_forward, const pm_conv *op)                                                             \
+    X(conv_backward, const pm_conv *op, const pm_conv_gradients *gradients)                        \
+    X(softplus, const pm_softplus *op)                                                             \
+    X(scan_forward, const pm_scan *op)                                                             \
+    X(scan_backward, const pm_scan *op, const pm_scan_gradients *gradients)                        \
+    X(activation_forward, const pm_activation *op)                                                 \
+    X(activation_backward, const pm_activation *op, const pm_activation_gradients *gradients)      \
+    X(loss, const pm_loss *op)                                                                     \
+    X(adamw, const pm_adamw *op)                                                                   \
+    /* *total += the sum of the values, or of their squares. */                                    \
+    X(sum, const float *values, int64_t count, bool squares, double *total)                        \
+    /* to = factors * to + terms, element by element. */                                           \
+    X(multiply_add, float *to, const float *factors, const float *terms, int64_t count)            \
+    /* With no `to.rest`, it only rounds. */                                                       \
+    X(split, pm_halves to, const float *from, int64_t count)                                       \
+    X(join, const pm_join *op)
+
 typedef struct {
     void (*close)(pm_device *device);
 
@@ -230,27 +279,10 @@ typedef struct {
     // Copies the batch. The operators below work on the one that was loaded last.
     void (*load_batch)(pm_device *device, const pm_batch *batch);
 
-    void (*matmul)(pm_device *device, const pm_matmul *op);
-    void (*embedding_forward)(pm_device *device, const pm_embedding *op);
-    void (*embedding_backward)(pm_device *device, const pm_embedding_gradients *gradients);
-    void (*norm_forward)(pm_device *device, const pm_norm *op);
-    void (*norm_backward)(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
-    void (*conv_forward)(pm_device *device, const pm_conv *op);
-    void (*conv_backward)(pm_device *device, const pm_conv *op, const pm_conv_gradients *gradients);
-    void (*softplus)(pm_device *device, const pm_softplus *op);
-    void (*scan_forward)(pm_device *device, const pm_scan *op);
-    void (*scan_backward)(pm_device *device, const pm_scan *op, const pm_scan_gradients *gradients);
-    void (*loss)(pm_device *device, const pm_loss *op);
-    void (*adamw)(pm_device *device, const pm_adamw *op);
-
-    // *total += the sum of the values, or of their squares.
-    void (*sum)(pm_device *device, const float *values, int64_t count, bool squares, double *total);
-    // to = factors * to + terms, element by element; NULL factors are ones.
-    void (*multiply_add)(pm_device *device, float *to, const float *factors, const float *terms,
-                         int64_t count);
-    // With no `to.rest`, it only rounds.
-    void (*split)(pm_device *device, pm_halves to, const float *from, int64_t count);
-    void (*join)(pm_device *device, const pm_join *op);
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared
+#define PM_ENTRY(name, ...) void (*name)(pm_device * device, __VA_ARGS__);
+    PM_OPERATORS(PM_ENTRY)
+#undef PM_ENTRY
 } pm_kernels;
 
 struct pm_device {

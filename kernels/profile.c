@@ -175,6 +175,15 @@ static void matmul(pm_device *device, const pm_matmul *op) {
     TIME(all.name ? all.name : "matmul", all.bytes, all.flops, PASS(matmul, op));
 }
 
+// For an operator that may carry a product. The `inner_columns` that pass between the two never
+// reach memory where they are fused.
+static cost with_fused(const pm_device *device, cost alone, const pm_matmul *product,
+                       int64_t inner_columns) {
+    if (!product) return alone;
+    alone.bytes -= batch_bytes(device, inner_columns, 0);
+    return with_products(device, alone, &(pm_products){alone.name, product, 1});
+}
+
 // Ids recur, so the table's rows are left out of the count.
 static void embedding_forward(pm_device *device, const pm_embedding *op) {
     TIME("embedding_forward", batch_bytes(device, 0, op->width), 0, PASS(embedding_forward, op));
@@ -198,45 +207,57 @@ static void norm_backward(pm_device *device, const pm_norm *op,
 }
 
 static void conv_forward(pm_device *device, const pm_conv *op) {
-    bool full = op->u.data != NULL;
-    int64_t rank = full && op->product ? op->product->n : 0;
-    double flops = 2 * ((const profiler *)device)->tokens * (double)(op->channels * rank);
-    TIME(full ? "conv_forward" : "conv_summary",
-         batch_bytes(device, full * 2 * op->channels + rank, 0), flops, PASS(conv_forward, op));
+    const cost alone = {"conv_forward", batch_bytes(device, 2 * op->channels, 0), 0};
+    const cost all = op->mode == PM_FULL ? with_fused(device, alone, op->product, op->channels)
+                                         : (cost){"conv_summary", 0, 0};
+    TIME(all.name, all.bytes, all.flops, PASS(conv_forward, op));
 }
 
 static void conv_backward(pm_device *device, const pm_conv *op,
                           const pm_conv_gradients *gradients) {
-    bool full = gradients->x.data != NULL;
-    int64_t rank = full && gradients->u_product ? gradients->u_product->k : 0;
-    double flops = 2 * ((const profiler *)device)->tokens * (double)(op->channels * rank);
-    TIME(full ? "conv_backward" : "conv_summary",
-         batch_bytes(device, full * 3 * op->channels + rank, 0), flops,
-         PASS(conv_backward, op, gradients));
+    const cost alone = {"conv_backward", batch_bytes(device, 3 * op->channels, 0), 0};
+    const cost all = gradients->mode == PM_FULL
+                         ? with_fused(device, alone, gradients->u_product, 2 * op->channels)
+                         : (cost){"conv_summary", 0, 0};
+    TIME(all.name, all.bytes, all.flops, PASS(conv_backward, op, gradients));
 }
 
 static void softplus(pm_device *device, const pm_softplus *op) {
-    cost alone = {"softplus", op->product ? 0 : batch_bytes(device, 2 * op->channels, 0), 0};
-    const pm_products product = {op->product ? op->product->name : NULL, op->product,
-                                 !!op->product};
-    cost all = with_products(device, alone, &product);
+    const cost alone = {op->product ? op->product->name : "softplus",
+                        batch_bytes(device, 2 * op->channels, 0), 0};
+    const cost all = with_fused(device, alone, op->product, 2 * op->channels);
     TIME(all.name, all.bytes, all.flops, PASS(softplus, op));
 }
 
 static void scan_forward(pm_device *device, const pm_scan *op) {
     int64_t summary_columns = 2 * op->channels + PM_STATES;
     double bytes = batch_bytes(device, summary_columns, 0);
-    if (op->out.data) bytes = 2 * bytes + saved_bytes(device, op);
-    TIME(op->out.data ? "scan_forward" : "scan_summary", bytes, 0, PASS(scan_forward, op));
+    if (op->mode == PM_FULL) bytes = 2 * bytes + saved_bytes(device, op);
+    TIME(op->mode == PM_FULL ? "scan_forward" : "scan_summary", bytes, 0, PASS(scan_forward, op));
 }
 
 static void scan_backward(pm_device *device, const pm_scan *op,
                           const pm_scan_gradients *gradients) {
-    bool full = gradients->u.data != NULL;
-    int64_t full_columns = (op->out.data ? 8 : 7) * op->channels + 4 * PM_STATES;
+    bool full = gradients->mode == PM_FULL;
+    int64_t full_columns = (gradients->out_is_kept ? 7 : 8) * op->channels + 4 * PM_STATES;
     double bytes = full ? batch_bytes(device, full_columns, 0) + saved_bytes(device, op)
                         : batch_bytes(device, 3 * op->channels + PM_STATES, 0);
     TIME(full ? "scan_backward" : "scan_summary", bytes, 0, PASS(scan_backward, op, gradients));
+}
+
+static int64_t input_columns(const pm_activation *op) {
+    return op->kind == PM_SWIGLU ? 2 * op->channels : op->channels;
+}
+
+static void activation_forward(pm_device *device, const pm_activation *op) {
+    TIME("activation_forward", batch_bytes(device, input_columns(op) + op->channels, 0), 0,
+         PASS(activation_forward, op));
+}
+
+static void activation_backward(pm_device *device, const pm_activation *op,
+                                const pm_activation_gradients *gradients) {
+    TIME("activation_backward", batch_bytes(device, 2 * (input_columns(op) + op->channels), 0), 0,
+         PASS(activation_backward, op, gradients));
 }
 
 static void loss(pm_device *device, const pm_loss *op) {
@@ -255,7 +276,7 @@ static void sum(pm_device *device, const float *values, int64_t count, bool squa
 
 static void multiply_add(pm_device *device, float *to, const float *factors, const float *terms,
                          int64_t count) {
-    TIME("multiply_add", (double)count * sizeof(float) * (factors ? 4 : 3), 0,
+    TIME("multiply_add", (double)count * sizeof(float) * 4, 0,
          PASS(multiply_add, to, factors, terms, count));
 }
 
@@ -267,38 +288,12 @@ static void join(pm_device *device, const pm_join *op) {
     TIME("convert", (double)(op->runs * op->count) * 2 * sizeof(float), 0, PASS(join, op));
 }
 
-// Without designators, so that the compiler names an operator that is missing here.
+#define ENTRY(name, ...) name,
+// Without designators, so that the compiler names an entry that is missing here.
 static const pm_kernels profiled_kernels = {
-    close_device,
-    memory,
-    allocate,
-    release,
-    copy,
-    zero,
-    set_mark,
-    wait_for_mark,
-    seconds_between,
-    phase,
-    scratch_bytes,
-    scan_saved_bytes,
-    prepare,
-    load_batch,
-    matmul,
-    embedding_forward,
-    embedding_backward,
-    norm_forward,
-    norm_backward,
-    conv_forward,
-    conv_backward,
-    softplus,
-    scan_forward,
-    scan_backward,
-    loss,
-    adamw,
-    sum,
-    multiply_add,
-    split,
-    join,
+    close_device, memory,        allocate,           release, copy,          zero,
+    set_mark,     wait_for_mark, seconds_between,    phase,   scratch_bytes, scan_saved_bytes,
+    prepare,      load_batch,    PM_OPERATORS(ENTRY) // brings its own commas
 };
 
 pm_device *pm_profile_open(pm_device *inner, pm_error *err) {

@@ -40,7 +40,7 @@ INLINED void convolve(const conv_tile *tile, int64_t token, lanes sum) {
 VECTORISED static void forward_tile(const conv_tile *tile) {
     const pm_conv *op = tile->op;
     int64_t tokens = tile->cpu->tokens;
-    for (int64_t token = 0; op->u.data && token < tokens; token++) {
+    for (int64_t token = 0; op->mode == PM_FULL && token < tokens; token++) {
         prefetch_tile(op->x, PM_MIN(token + LOOK_AHEAD, tokens - 1), tile->first);
         float *u = pm_cpu_row(op->u, token) + tile->first;
         lanes sum;
@@ -60,7 +60,7 @@ void pm_cpu_conv_forward(pm_device *device, const pm_conv *op) {
         conv_tile tile = tile_at(cpu, op, first);
         forward_tile(&tile);
     }
-    if (op->u.data && op->product) pm_cpu_matmul(device, op->product);
+    if (op->mode == PM_FULL && op->product) pm_cpu_matmul(device, op->product);
 }
 
 typedef struct {
@@ -97,7 +97,7 @@ static void put_parameter_gradients(const tile_gradients *d, int64_t first,
 VECTORISED static void backward_tile(const conv_tile *tile, const pm_conv_gradients *gradients) {
     int64_t first = tile->first, channels = tile->op->channels, tokens = tile->cpu->tokens;
     // Only the first tokens reach the incoming state.
-    int64_t end = gradients->x.data ? tokens : PM_MIN(tokens, PM_CONV_HISTORY);
+    int64_t end = gradients->mode == PM_FULL ? tokens : PM_MIN(tokens, PM_CONV_HISTORY);
     tile_gradients d = {0};
     for (int row = 0; gradients->state.out && end == tokens && row < PM_CONV_HISTORY; row++)
         memcpy(d.x[row], gradients->state.out + row * channels + first, sizeof(lanes));
@@ -105,13 +105,13 @@ VECTORISED static void backward_tile(const conv_tile *tile, const pm_conv_gradie
         prefetch_tile(tile->op->x, PM_MAX(token - LOOK_AHEAD, 0), first);
         prefetch_tile(gradients->u, PM_MAX(token - LOOK_AHEAD, 0), first);
         backward_token(tile, token, pm_cpu_row(gradients->u, token) + first, &d);
-        if (gradients->x.data)
+        if (gradients->mode == PM_FULL)
             memcpy(pm_cpu_row(gradients->x, token) + first, d.x[PM_CONV_TAPS - 1], sizeof(lanes));
         if (pm_cpu_resets(tile->cpu, token)) memset(d.x, 0, sizeof d.x);
     }
     for (int row = 0; gradients->state.in && row < PM_CONV_HISTORY; row++)
         memcpy(gradients->state.in + row * channels + first, d.x[row], sizeof(lanes));
-    if (gradients->x.data) put_parameter_gradients(&d, first, gradients);
+    if (gradients->mode == PM_FULL) put_parameter_gradients(&d, first, gradients);
 }
 
 void pm_cpu_conv_backward(pm_device *device, const pm_conv *op,

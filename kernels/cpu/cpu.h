@@ -52,18 +52,6 @@ size_t pm_cpu_norm_scratch_bytes(const pm_limits *limits);
 size_t pm_cpu_scan_scratch_bytes(const pm_limits *limits);
 size_t pm_cpu_scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t channels);
 
-void pm_cpu_matmul(pm_device *device, const pm_matmul *op);
-void pm_cpu_embedding_forward(pm_device *device, const pm_embedding *op);
-void pm_cpu_embedding_backward(pm_device *device, const pm_embedding_gradients *gradients);
-void pm_cpu_norm_forward(pm_device *device, const pm_norm *op);
-void pm_cpu_norm_backward(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
-void pm_cpu_conv_forward(pm_device *device, const pm_conv *op);
-void pm_cpu_conv_backward(pm_device *device, const pm_conv *op, const pm_conv_gradients *gradients);
-void pm_cpu_softplus(pm_device *device, const pm_softplus *op);
-void pm_cpu_scan_forward(pm_device *device, const pm_scan *op);
-void pm_cpu_scan_backward(pm_device *device, const pm_scan *op, const pm_scan_gradients *gradients);
-void pm_cpu_loss(pm_device *device, const pm_loss *op);
-void pm_cpu_adamw(pm_device *device, const pm_adamw *op);
-void pm_cpu_sum(pm_device *device, const float *values, int64_t count, bool squares, double *total);
-void pm_cpu_multiply_add(pm_device *device, float *to, const float *factors, const float *terms,
-                         int64_t count);
+#define PM_DECLARE(name, ...) void pm_cpu_##name(pm_device *device, __VA_ARGS__);
+PM_OPERATORS(PM_DECLARE)
+#undef PM_DECLARE

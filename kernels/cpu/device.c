@@ -62,11 +62,11 @@ static void zero(pm_device *device, void *memory, size_t bytes) {
     if (pm_cpu_if_sound(device) && bytes > 0) memset(memory, 0, bytes);
 }
 
-static void split(pm_device *device, pm_halves to, const float *from, int64_t count) {
+void pm_cpu_split(pm_device *device, pm_halves to, const float *from, int64_t count) {
     copy(device, to.rounded, from, (size_t)count * sizeof(float));
 }
 
-static void join(pm_device *device, const pm_join *op) {
+void pm_cpu_join(pm_device *device, const pm_join *op) {
     for (int64_t run = 0; run < op->runs; run++)
         copy(device, op->to + run * op->count, (float *)op->from.rounded + run * op->stride,
              (size_t)op->count * sizeof(float));
@@ -144,6 +144,7 @@ static void load_batch(pm_device *device, const pm_batch *batch) {
             cpu->positions[token] = token - batch->offsets[i];
 }
 
+#define ENTRY(name, ...) .name = pm_cpu_##name,
 static const pm_kernels cpu_kernels = {
     .close = close_device,
     .memory = report_memory,
@@ -159,22 +160,7 @@ static const pm_kernels cpu_kernels = {
     .scan_saved_bytes = pm_cpu_scan_saved_bytes,
     .prepare = prepare,
     .load_batch = load_batch,
-    .matmul = pm_cpu_matmul,
-    .embedding_forward = pm_cpu_embedding_forward,
-    .embedding_backward = pm_cpu_embedding_backward,
-    .norm_forward = pm_cpu_norm_forward,
-    .norm_backward = pm_cpu_norm_backward,
-    .conv_forward = pm_cpu_conv_forward,
-    .conv_backward = pm_cpu_conv_backward,
-    .softplus = pm_cpu_softplus,
-    .scan_forward = pm_cpu_scan_forward,
-    .scan_backward = pm_cpu_scan_backward,
-    .loss = pm_cpu_loss,
-    .adamw = pm_cpu_adamw,
-    .sum = pm_cpu_sum,
-    .multiply_add = pm_cpu_multiply_add,
-    .split = split,
-    .join = join,
+    PM_OPERATORS(ENTRY) // brings its own commas
 };
 
 pm_device *pm_cpu_open(pm_error *err) {

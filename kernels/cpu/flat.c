@@ -69,5 +69,5 @@ void pm_cpu_sum(pm_device *device, const float *values, int64_t count, bool squa
 void pm_cpu_multiply_add(pm_device *device, float *to, const float *factors, const float *terms,
                          int64_t count) {
     if (!pm_cpu_if_sound(device)) return;
-    for (int64_t i = 0; i < count; i++) to[i] = (factors ? factors[i] * to[i] : to[i]) + terms[i];
+    for (int64_t i = 0; i < count; i++) to[i] = factors[i] * to[i] + terms[i];
 }

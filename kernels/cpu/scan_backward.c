@@ -106,7 +106,7 @@ INLINED void backward_token(const scan_tile *tile, int64_t token, const scan_ste
         d_delta[i] = d_raw;
         d_u[i] = d_input[i] * step->dt[i] + d_y[i] * skip[i];
     }
-    if (op->out.data) write_out(tile, token, step);
+    if (!d->rows->out_is_kept) write_out(tile, token, step);
 }
 
 VECTORISED static void backward_chunk(const scan_tile *tile, int64_t start, tile_gradients *d,
@@ -195,11 +195,11 @@ void pm_cpu_scan_backward(pm_device *device, const pm_scan *op,
         memset(d_bc, 0, (size_t)part_count * sizeof(float));
         for (int64_t index = part; index < op->channels / PM_CPU_TILE; index += parts) {
             scan_tile tile = scan_tile_at(cpu, op, index * PM_CPU_TILE);
-            if (gradients->u.data)
+            if (gradients->mode == PM_FULL)
                 backward_tile(&tile, gradients, d_bc);
             else
                 summarise_tile(&tile, gradients);
         }
     }
-    if (gradients->u.data) add_up_parts(cpu, parts, gradients->bc);
+    if (gradients->mode == PM_FULL) add_up_parts(cpu, parts, gradients->bc);
 }

@@ -18,6 +18,7 @@ static void write_decay(const scan_tile *tile, const double dt_sums[PM_CPU_TILE]
 VECTORISED static void forward_tile(const scan_tile *tile) {
     const pm_scan *op = tile->op;
     int64_t tokens = tile->cpu->tokens;
+    const bool full = op->mode == PM_FULL;
     double dt_sums[PM_CPU_TILE] = {0};
     tile_state state;
     load_state(op->state.in, tile->first, &state);
@@ -25,12 +26,11 @@ VECTORISED static void forward_tile(const scan_tile *tile) {
         int64_t ahead = PM_MIN(token + LOOK_AHEAD, tokens - 1);
         prefetch_tile(op->u, ahead, tile->first);
         prefetch_tile(op->dt, ahead, tile->first);
-        if (op->out.data) prefetch_tile(op->gate, ahead, tile->first);
-        if (op->out.data && op->saved && token % PM_CPU_SCAN_CHUNK == 0)
-            *saved_state(tile, token) = state;
+        if (full) prefetch_tile(op->gate, ahead, tile->first);
+        if (full && op->saved && token % PM_CPU_SCAN_CHUNK == 0) *saved_state(tile, token) = state;
         scan_step step;
         advance(tile, token, &state, &state, &step);
-        if (op->out.data) write_out(tile, token, &step);
+        if (full) write_out(tile, token, &step);
         EACH_LANE(i) dt_sums[i] += step.dt[i];
     }
     store_state(op->state.out, tile->first, &state);

@@ -168,7 +168,8 @@ void conv_forward(pm_device *base, const pm_conv *op) {
     Device &device = cuda_device(base);
     const Conv conv = describe(device, *op);
     const int64_t across = pm_ceil_div(conv.channels, BLOCK_CHANNELS);
-    if (op->u.data && !(op->product && convolve_with_product(device, conv, *op->product))) {
+    if (op->mode == PM_FULL &&
+        !(op->product && convolve_with_product(device, conv, *op->product))) {
         launch(device, "convolution", forward_kernel,
                across * pm_ceil_div(conv.tokens, WARPS * FORWARD_SPAN), WARPS * WARP, 0, conv);
         if (op->product) matmul(base, op->product);
@@ -181,13 +182,13 @@ void conv_backward(pm_device *base, const pm_conv *op, const pm_conv_gradients *
     Device &device = cuda_device(base);
     Conv conv = describe(device, *op);
     conv.du = gradients->u;
-    conv.dx = gradients->x;
+    if (gradients->mode == PM_FULL) conv.dx = gradients->x;
     conv.dstate = gradients->state;
     conv.parts = reinterpret_cast<float *>(device.work);
     const pm_matmul *product = gradients->u_product;
     int part_count = product ? walk_with_product(device, conv, *product) : 0;
     if (part_count == 0) part_count = walk_after_product(device, conv, product);
-    if (!gradients->x.data) return;
+    if (gradients->mode == PM_SUMMARY) return;
     add_parts(device, {conv.parts,
                        part_count,
                        gradients->accumulate,

@@ -139,6 +139,7 @@ bool prepare(pm_device *base, const pm_limits *limits, void *scratch, pm_error *
     return open_staging(device, static_cast<char *>(scratch), err) && report(device, err);
 }
 
+#define ENTRY(name, ...) .name = name,
 const pm_kernels KERNELS = {
     .close = close_device,
     .memory = memory,
@@ -154,22 +155,7 @@ const pm_kernels KERNELS = {
     .scan_saved_bytes = scan_saved_bytes,
     .prepare = prepare,
     .load_batch = load_batch,
-    .matmul = matmul,
-    .embedding_forward = embedding_forward,
-    .embedding_backward = embedding_backward,
-    .norm_forward = norm_forward,
-    .norm_backward = norm_backward,
-    .conv_forward = conv_forward,
-    .conv_backward = conv_backward,
-    .softplus = softplus_forward,
-    .scan_forward = scan_forward,
-    .scan_backward = scan_backward,
-    .loss = loss,
-    .adamw = adamw,
-    .sum = sum,
-    .multiply_add = multiply_add,
-    .split = split,
-    .join = join,
+    PM_OPERATORS(ENTRY) // brings its own commas
 };
 
 __global__ void probe_kernel() {}

@@ -105,20 +105,6 @@ constexpr int MAX_WIDTH = 4096; // the norm gives a row to one block
 // The entries of the pm_kernels table.
 size_t scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t channels);
 void load_batch(pm_device *device, const pm_batch *batch);
-void matmul(pm_device *device, const pm_matmul *op);
-void embedding_forward(pm_device *device, const pm_embedding *op);
-void embedding_backward(pm_device *device, const pm_embedding_gradients *gradients);
-void norm_forward(pm_device *device, const pm_norm *op);
-void norm_backward(pm_device *device, const pm_norm *op, const pm_norm_gradients *gradients);
-void conv_forward(pm_device *device, const pm_conv *op);
-void conv_backward(pm_device *device, const pm_conv *op, const pm_conv_gradients *gradients);
-void softplus_forward(pm_device *device, const pm_softplus *op);
-void scan_forward(pm_device *device, const pm_scan *op);
-void scan_backward(pm_device *device, const pm_scan *op, const pm_scan_gradients *gradients);
-void loss(pm_device *device, const pm_loss *op);
-void adamw(pm_device *device, const pm_adamw *op);
-void sum(pm_device *device, const float *values, int64_t count, bool squares, double *total);
-void multiply_add(pm_device *device, float *to, const float *factors, const float *terms,
-                  int64_t count);
-void split(pm_device *device, pm_halves to, const float *from, int64_t count);
-void join(pm_device *device, const pm_join *op);
+#define DECLARE(name, ...) void name(pm_device *device, __VA_ARGS__);
+PM_OPERATORS(DECLARE)
+#undef DECLARE

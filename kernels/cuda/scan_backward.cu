@@ -279,9 +279,9 @@ void scan_backward(pm_device *base, const pm_scan *op, const pm_scan_gradients *
     scan.dgate = gradients->gate;
     scan.dbc = gradients->bc;
     scan.dstate = gradients->state;
-    summarize_pieces(device, scan, GRADIENT_SUMMARY, !gradients->u.data, nullptr);
-    if (!gradients->u.data) return;
-    if (!op->out.data) scan.out = scan.du; // each thread overwrites it a moment later
+    summarize_pieces(device, scan, GRADIENT_SUMMARY, gradients->mode == PM_SUMMARY, nullptr);
+    if (gradients->mode == PM_SUMMARY) return;
+    if (gradients->out_is_kept) scan.out = scan.du; // each thread overwrites it a moment later
 
     // Pieces go in rounds, so that scratch does not grow with the number of segments.
     const int64_t piece_count = device.batch.piece_count, round = pieces_per_round(device.limits);

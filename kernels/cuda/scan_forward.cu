@@ -158,12 +158,12 @@ void summarize_pieces(Device &device, Scan scan, Pass pass, bool whole, float *d
 void scan_forward(pm_device *base, const pm_scan *op) {
     Device &device = cuda_device(base);
     const Scan scan = describe_scan(device, *op);
-    summarize_pieces(device, scan, STATE_SUMMARY, !op->out.data || op->decay, op->decay);
+    summarize_pieces(device, scan, STATE_SUMMARY, op->mode == PM_SUMMARY || op->decay, op->decay);
     // A fourth block adds speed but slows each, so it needs enough work to outlast a long document.
     constexpr int64_t LONG_TOKENS = 2048;
     const bool crowded =
         int64_t(scan.tokens) * scan.tiles >= LONG_TOKENS * 4 * device.multiprocessors;
-    if (op->out.data)
+    if (op->mode == PM_FULL)
         launch(device, "scan", crowded ? forward_kernel<OUTPUT, 4> : forward_kernel<OUTPUT>,
                int64_t(device.batch.piece_count) * scan.tiles, SCAN_THREADS, 0, scan, false);
 }

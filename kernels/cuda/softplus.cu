@@ -100,7 +100,7 @@ bool run_fused(Device &device, Softplus op, const pm_matmul &product) {
 
 } // namespace
 
-void softplus_forward(pm_device *base, const pm_softplus *given) {
+void softplus(pm_device *base, const pm_softplus *given) {
     Device &device = cuda_device(base);
     Softplus op{};
     op.tokens = device.batch.tokens;

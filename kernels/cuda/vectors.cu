@@ -75,7 +75,7 @@ struct MultiplyAdd {
     float *to;
     const float *factors, *terms;
     DEV void operator()(int64_t i) const {
-        to[i] = (factors ? factors[i] : 1.f) * to[i] + terms[i];
+        to[i] = factors[i] * to[i] + terms[i];
     }
 };
 

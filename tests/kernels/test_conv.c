@@ -134,6 +134,7 @@ static void calls(rig *r, void *tensors) {
         .x = rows_of(v->x),
         .u = rows_of(v->u),
         .state = {data_of(v->state_in), data_of(v->state_out)},
+        .mode = c->summary ? PM_SUMMARY : PM_FULL,
     };
     const pm_matmul x_proj = {"x_proj",
                               r->tokens,
@@ -153,6 +154,7 @@ static void calls(rig *r, void *tensors) {
         .bias = data_of(d->bias),
         .accumulate = c->accumulate,
         .state = {data_of(d->state_in), data_of(d->state_out)},
+        .mode = op.mode,
     };
     const pm_matmul product = {"product",       r->tokens,         op.channels,
                                c->depth,        rows_of(s->thin),  rows_of(s->factors),

@@ -112,7 +112,7 @@ static const array_case array_cases[] = {
 
 typedef struct {
     tensor *values, *factors;
-    tensor *sum, *squares, *multiplied, *added;
+    tensor *sum, *squares, *multiplied;
 } arrays;
 
 static void arrays_reference(rig *r, void *tensors) {
@@ -122,7 +122,6 @@ static void arrays_reference(rig *r, void *tensors) {
         want_more(a->sum, 0, 0, value);
         want_more(a->squares, 0, 0, value * value);
         want_exactly(a->multiplied, 0, i, a->factors->values[i] * a->multiplied->values[i] + value);
-        want_more(a->added, 0, i, value);
     }
 }
 
@@ -133,7 +132,6 @@ static void arrays_calls(rig *r, void *tensors) {
     r->kernels->sum(r->device, values, count, false, data_of(a->sum));
     r->kernels->sum(r->device, values, count, true, data_of(a->squares));
     r->kernels->multiply_add(r->device, data_of(a->multiplied), data_of(a->factors), values, count);
-    r->kernels->multiply_add(r->device, data_of(a->added), NULL, values, count);
 }
 
 static tensor *array(rig *r, const char *name, tensor_role role, tensor_type type) {
@@ -148,7 +146,6 @@ static void elementwise(rig *r) {
     a.values = array(r, "values", INPUT, FLOATS);
     a.factors = array(r, "factors", INPUT, FLOATS);
     a.multiplied = array(r, "multiplied", UPDATED, FLOATS);
-    a.added = array(r, "added", UPDATED, FLOATS);
     a.sum = rig_tensor(r, (tensor){"sum", UPDATED, DOUBLES, 1, 1, .gpu_tolerance = 1e-6});
     a.squares = rig_tensor(r, (tensor){"squares", UPDATED, DOUBLES, 1, 1, .gpu_tolerance = 1e-6});
     rig_fill(r, a.values, 1, 3);

@@ -169,6 +169,7 @@ static void calls(rig *r, void *tensors) {
         .saved = data_of(s->saved),
         .state = {data_of(x->state_in), data_of(x->state_out)},
         .decay = data_of(s->decay),
+        .mode = c->summary ? PM_SUMMARY : PM_FULL,
     };
     r->kernels->scan_forward(r->device, &op);
     if (c->forward_only) return;
@@ -185,6 +186,8 @@ static void calls(rig *r, void *tensors) {
         .dt_bias = data_of(d->dt_bias),
         .accumulate = c->accumulate,
         .state = {data_of(d->state_in), data_of(d->state_out)},
+        .mode = op.mode,
+        .out_is_kept = !c->rewrite,
     };
     r->kernels->scan_backward(r->device, &op, &gradients);
 }

@@ -158,9 +158,10 @@ static void queue_summaries(pm_device *device, const pm_buffers *b, int64_t chan
                           .dt = {b->dt.first, channels},
                           .gate = {b->xz.first, 2 * channels},
                           .bc = {b->projected.first, 2L * PM_STATES},
-                          .state.out = b->states.leaving};
-    const pm_scan_gradients gradients = {.out = {b->d_out, channels},
-                                         .state.in = b->states.entering};
+                          .state.out = b->states.leaving,
+                          .mode = PM_SUMMARY};
+    const pm_scan_gradients gradients = {
+        .out = {b->d_out, channels}, .state.in = b->states.entering, .mode = PM_SUMMARY};
     device->kernels->scan_forward(device, &scan);
     device->kernels->scan_backward(device, &scan, &gradients);
 }

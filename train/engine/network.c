@@ -372,12 +372,12 @@ static void scan_backward(pm_engine *engine, const pm_pass *pass, const mixer *m
         .dt_bias = b->gradients + offset_of(engine, m->index, PM_DT_BIAS),
         .accumulate = engine->has_gradients,
         .state =
-            reversed(pass, pm_scan_carry(&engine->model, gradient_flow(engine, pass), m->index))};
-    pm_scan scan = m->scan;
-    // No layer keeps `out`: the scan has it at hand again, for about 1% of its time.
-    if (recompute_of(engine, m->index) == PM_RECOMPUTE_LAYER) scan.out.data = NULL;
-    if (pass->group.count > 1) pm_relay_scan_gradients(engine, pass, m->index, &scan, &gradients);
-    engine->kernels->scan_backward(engine->device, &scan, &gradients);
+            reversed(pass, pm_scan_carry(&engine->model, gradient_flow(engine, pass), m->index)),
+        // No layer keeps `out`: the scan has it at hand again, for about 1% of its time.
+        .out_is_kept = recompute_of(engine, m->index) == PM_RECOMPUTE_LAYER};
+    if (pass->group.count > 1)
+        pm_relay_scan_gradients(engine, pass, m->index, &m->scan, &gradients);
+    engine->kernels->scan_backward(engine->device, &m->scan, &gradients);
 }
 
 // u also went into x_proj. That share of its gradient is added on the way, which saves two passes.

@@ -54,7 +54,7 @@ static void combine(pm_engine *engine, const line *along, pm_carry flow) {
 void pm_relay_conv(pm_engine *engine, const pm_pass *pass, int64_t layer, const pm_conv *op) {
     const line along = line_of(engine, pass, false);
     pm_conv summary = *op;
-    summary.u.data = NULL;
+    summary.mode = PM_SUMMARY;
     summary.state = (pm_carry){.out = engine->buffers.summaries[0]};
     engine->kernels->conv_forward(engine->device, &summary);
     hand_on(engine, &along, summary.state.out, pm_conv_carry(&engine->model, pass->states, layer),
@@ -64,8 +64,7 @@ void pm_relay_conv(pm_engine *engine, const pm_pass *pass, int64_t layer, const 
 void pm_relay_scan(pm_engine *engine, const pm_pass *pass, int64_t layer, const pm_scan *op) {
     const line along = line_of(engine, pass, false);
     pm_scan summary = *op;
-    summary.out.data = NULL;
-    summary.saved = NULL;
+    summary.mode = PM_SUMMARY;
     summary.state =
         (pm_carry){along.place == 0 ? op->state.in : NULL, engine->buffers.summaries[0]};
     summary.decay = summary.state.out + op->channels * PM_STATES;
@@ -76,7 +75,8 @@ void pm_relay_scan(pm_engine *engine, const pm_pass *pass, int64_t layer, const 
 void pm_relay_conv_gradients(pm_engine *engine, const pm_pass *pass, int64_t layer,
                              const pm_conv *op, const pm_conv_gradients *gradients) {
     const line along = line_of(engine, pass, true);
-    const pm_conv_gradients summary = {.u = gradients->u, .state.in = engine->buffers.summaries[0]};
+    const pm_conv_gradients summary = {
+        .u = gradients->u, .state.in = engine->buffers.summaries[0], .mode = PM_SUMMARY};
     engine->kernels->conv_backward(engine->device, op, &summary);
     hand_on(engine, &along, summary.state.in,
             pm_conv_carry(&engine->model, &engine->buffers.state_gradients, layer),
@@ -88,13 +88,11 @@ void pm_relay_scan_gradients(pm_engine *engine, const pm_pass *pass, int64_t lay
     const line along = line_of(engine, pass, true);
     const pm_buffers *b = &engine->buffers;
     const int64_t count = op->channels * PM_STATES;
-    pm_scan scan = *op;
-    scan.out.data = NULL;
-    scan.saved = NULL;
     const pm_scan_gradients summary = {
         .out = gradients->out,
-        .state = {b->summaries[0], along.place == 0 ? gradients->state.out : NULL}};
-    engine->kernels->scan_backward(engine->device, &scan, &summary);
+        .state = {b->summaries[0], along.place == 0 ? gradients->state.out : NULL},
+        .mode = PM_SUMMARY};
+    engine->kernels->scan_backward(engine->device, op, &summary);
     engine->kernels->copy(engine->device, b->summaries[0] + count, b->state_decays + layer * count,
                           (size_t)count * sizeof(float));
     combine(engine, &along, pm_scan_carry(&engine->model, &b->state_gradients, layer));

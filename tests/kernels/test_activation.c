@@ -1,0 +1,75 @@
+#include "tests/kernels/rig.h"
+#include "tests/kernels/silu.h"
+
+typedef struct {
+    const char *name;
+    pm_activation_kind kind;
+    batch_shape batch;
+    int64_t channels;
+    double spread; // of the input; default 4
+    bool in_place; // the gradients and the values share their rows
+} activation_case;
+
+static const activation_case cases[] = {
+    {"SwiGLU, one token", PM_SWIGLU, {{1}}, .channels = 8},
+    {"SwiGLU, several blocks", PM_SWIGLU, {{3, 1, 70}}, .channels = 200},
+    {"SwiGLU, from -120 to 120", PM_SWIGLU, {{9, 2}}, .channels = 64, .spread = 120},
+    {"SwiGLU, in place", PM_SWIGLU, {{9, 30}}, .channels = 96, .in_place = true},
+    {"ReLU squared, one token", PM_RELU_SQUARED, {{1}}, .channels = 8},
+    {"ReLU squared, several blocks", PM_RELU_SQUARED, {{3, 1, 70}}, .channels = 200},
+    {"ReLU squared, in place", PM_RELU_SQUARED, {{9, 30}}, .channels = 96, .in_place = true},
+};
+
+typedef struct {
+    tensor *in, *out, *out_again, *d_in, *d_out;
+} activation_tensors;
+
+static void reference(rig *r, void *tensors) {
+    const activation_case *c = r->row;
+    const activation_tensors *s = tensors;
+    for (int64_t token = 0; token < r->tokens; token++)
+        for (int64_t i = 0; i < c->channels; i++) {
+            const double in = value_at(s->in, token, i), d_out = value_at(s->d_out, token, i);
+            double out = in > 0 ? in * in : 0, slope = in > 0 ? 2 * in : 0;
+            if (c->kind == PM_SWIGLU) {
+                const double up = value_at(s->in, token, c->channels + i);
+                out = exact_silu(in) * up;
+                slope = exact_silu_slope(in) * up;
+                want_exactly(s->d_in, token, c->channels + i, d_out * exact_silu(in));
+            }
+            want_exactly(s->out, token, i, out);
+            want_exactly(s->out_again, token, i, out);
+            want_exactly(s->d_in, token, i, d_out * slope);
+        }
+}
+
+static void calls(rig *r, void *tensors) {
+    const activation_case *c = r->row;
+    const activation_tensors *s = tensors;
+    pm_activation op = {c->kind, c->channels, rows_of(s->in), rows_of(s->out)};
+    r->kernels->activation_forward(r->device, &op);
+    op.out = rows_of(s->out_again);
+    r->kernels->activation_backward(
+        r->device, &op, &(pm_activation_gradients){rows_of(s->d_out), rows_of(s->d_in)});
+}
+
+static void activation(rig *r) {
+    const activation_case *c = r->row;
+    const int64_t inputs = c->kind == PM_SWIGLU ? 2 * c->channels : c->channels;
+    const double spread = c->spread > 0 ? c->spread : 4;
+    rig_batch(r, &c->batch, PM_WIDTH_UNIT, 64);
+    activation_tensors s = {0};
+    s.in = rig_rows(r, "in", c->in_place ? UPDATED : INPUT, inputs, 8);
+    s.d_out = rig_rows(r, "d out", c->in_place ? UPDATED : INPUT, c->channels, 16);
+    s.out = rig_rows(r, "out", OUTPUT, c->channels, 24);
+    s.out_again = c->in_place ? s.d_out : rig_rows(r, "out again", OUTPUT, c->channels, 0);
+    s.d_in = c->in_place ? s.in : rig_rows(r, "d in", OUTPUT, inputs, 32);
+    rig_fill(r, s.in, -spread, spread);
+    rig_check(r, reference, calls, &s);
+    if (r->segments > 1 && !c->in_place) rig_check_neighbours(r, calls, &s);
+}
+
+int main(void) {
+    const case_table tables[] = {CASES(activation, cases)};
+    return rig_main(tables, PM_COUNT(tables));
+}
