@@ -3,8 +3,8 @@
 // Split:  a thread takes 8 channels of one token.
 // Bytes:  reads and writes each element once.
 // Floor:  memory bandwidth.
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 namespace {
 

@@ -3,8 +3,8 @@
 // Split:  a thread owns 4 parameters.
 // Bytes:  16 read and 12 written for each parameter.
 // Floor:  memory bandwidth.
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 namespace {
 

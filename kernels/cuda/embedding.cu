@@ -5,8 +5,8 @@
 // Floor:  memory bandwidth.
 #include <string.h>
 
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 namespace {
 

@@ -3,8 +3,8 @@
 // Split:  a block takes one token, and keeps its logits in shared memory as far as they fit.
 // Bytes:  reads the logits once and writes them once; those that do not fit are read again from L2.
 // Floor:  memory bandwidth.
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 namespace {
 

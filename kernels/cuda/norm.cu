@@ -4,8 +4,8 @@
 //         block is small and a thread takes several such groups.
 // Bytes:  6 for each element forward, 14 backward.
 // Floor:  memory bandwidth.
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // Operators on plain vectors: sums in a fixed order, halves of fp32 and multiply-add.
 // Each reads and writes its elements once, and its floor is memory bandwidth.
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 namespace {
 

@@ -21,7 +21,7 @@ $(BUILD)/lint/%.tidy: % .clang-tidy | $(SQL)
 
 # clang-tidy 14 cannot read CUDA 13's headers, so it reads our CUDA as the emulator builds it.
 # The two checks that are left out object to UNROLLED and to calling the table's argument `base`.
-$(BUILD)/lint/%.tidy-cuda: % .clang-tidy $(wildcard kernels/cuda/*.cuh)
+$(BUILD)/lint/%.tidy-cuda: % .clang-tidy $(call sources,kernels/cuda,*.cuh)
 	@mkdir -p $(@D)
 	$(quiet)clang-tidy --quiet $< \
 	  --checks=-bugprone-macro-parentheses,-readability-inconsistent-declaration-parameter-name -- \

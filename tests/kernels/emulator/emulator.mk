@@ -2,7 +2,8 @@
 
 EMULATOR := tests/kernels/emulator
 EMULATED_SOURCES := $(wildcard $(EMULATOR)/*.cc) \
-  $(filter-out $(addprefix kernels/cuda/,cublas% matmul% collectives%),$(wildcard kernels/cuda/*.cu))
+  $(filter-out $(addprefix kernels/cuda/products/,cublas.cu matmul.cu group.cu), \
+    $(call sources,kernels/cuda,*.cu))
 EMULATED_OBJECTS := $(patsubst %,$(BUILD)/obj/emulated/%.o,$(EMULATED_SOURCES) kernels/device.c)
 EMULATED_TESTS := $(filter tests/kernels/% tests/reference/%,$(TESTS))
 TEST_PROGRAMS += $(patsubst tests/%.c,$(BUILD)/tests/emulated/%,$(EMULATED_TESTS))

@@ -1,8 +1,8 @@
 // Stands in for cuBLASLt and for the kernel of grouped products: bf16 operands, fp32 sums.
 #include <vector>
 
-#include "kernels/cuda/maths.cuh"
-#include "kernels/cuda/tiles.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/products/tiles.cuh"
 
 struct Products {};
 
@@ -52,10 +52,14 @@ static pm_rows from(pm_rows rows, int64_t elements, size_t element_bytes) {
     return {static_cast<char *>(rows.data) + elements * element_bytes, rows.pitch};
 }
 
-// Follows the real plan for an H100, so that a tile which it misses or repeats shows.
+int count_clusters() {
+    return 66; // as on an H100
+}
+
+// Follows the real plan, so that a tile which it misses or repeats shows.
 bool start_group(Device &device, const pm_products &products, bool alone) {
     Tiles tiles;
-    if (!plan_tiles(products, alone, 66, tiles)) return false;
+    if (!plan_tiles(products, alone, device.clusters, tiles)) return false;
     for (const Tile *tile = tiles.each; tile < tiles.each + tiles.count; tile++) {
         pm_matmul part = products.each[tile->product];
         const int64_t row = tile->row_tile * TILE_SIDE, column = tile->first_box * BOX;

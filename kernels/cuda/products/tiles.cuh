@@ -4,7 +4,7 @@
 // the same pace, so that the operands which a round shares are read from memory once.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 constexpr int BOX = 64; // the side of what one copy brings, and the k of one step
 constexpr int TILE_BOXES = 4, TILE_SIDE = TILE_BOXES * BOX;

@@ -6,38 +6,16 @@
 // from two mma tiles, for rows 2q and 2q + 1 of every eight.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/shared_rows.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/primitives/hopper.cuh"
 #endif
 
 constexpr int THIN_THREADS = 128, THIN_CHANNELS = 128, THIN_ROWS = 32;
 constexpr int STEP_DEPTH = 16; // of one mma
 
-// Rows of UNITS times 16 bytes in shared memory, in boxes that are 128 bytes wide. Against bank
-// conflicts, a row's units are numbered xor the row. Padding would be simpler, but a copy that
-// scatters a line of memory over several lines there is much slower.
-template <int UNITS, int ROWS = THIN_ROWS> struct alignas(1024) SharedRows {
-    static constexpr int BOXES = (UNITS + 7) / 8;
-    Pairs4 boxes[BOXES][ROWS][8];
-
-    DEV const Pairs4 &unit(unsigned row, unsigned index) const {
-        return boxes[index / 8][row][(index ^ row) % 8];
-    }
-    DEV Pairs4 &unit(unsigned row, unsigned index) {
-        return boxes[index / 8][row][(index ^ row) % 8];
-    }
-    // Eight threads fetch each row, and `part` says which this is.
-    DEV void fetch(unsigned row, unsigned part, Rows from, int token, int column, bool valid) {
-        const Pairs4 *first = from.at<Pairs4>(token, column + 8 * part);
-        UNROLLED(i, BOXES)
-            if (8 * i + part < UNITS)
-                copy_async<16>(&boxes[i][row][part ^ row % 8], first + 8 * i, valid);
-    }
-};
-
-template <int STEPS> using ThinRows = SharedRows<2 * STEPS>;
+template <int STEPS> using ThinRows = SharedRows<2 * STEPS, THIN_ROWS>;
 
 // Between await_copies and the block's barrier.
 DEV void publish_thin_rows() {

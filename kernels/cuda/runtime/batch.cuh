@@ -1,7 +1,7 @@
 // A micro-batch as the kernels see it: the tokens, and the work lists that the host plans for them.
 #pragma once
 
-#include "kernels/cuda/values.cuh"
+#include "kernels/cuda/primitives/values.cuh"
 
 // The part of a segment that one block of the scan walks. Most segments are one piece.
 struct Piece {

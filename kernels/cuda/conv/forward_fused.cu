@@ -4,8 +4,8 @@
 //         has 8 of the tokens; for the product a warpgroup has 64 of the channels.
 // Bytes:  reads x and writes u; a product of its own would read u again. Factors come from L2.
 // Floor:  memory bandwidth.
-#include "kernels/cuda/conv.cuh"
-#include "kernels/cuda/thin_product.cuh"
+#include "kernels/cuda/conv/conv.cuh"
+#include "kernels/cuda/products/thin_product.cuh"
 
 namespace {
 

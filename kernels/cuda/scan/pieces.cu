@@ -4,7 +4,7 @@
 // pass over the cut pieces finds those two, and a short chain over them gives what enters each.
 #include <algorithm>
 
-#include "kernels/cuda/scan.cuh"
+#include "kernels/cuda/scan/scan.cuh"
 
 namespace {
 

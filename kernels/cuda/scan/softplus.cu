@@ -3,7 +3,7 @@
 // Split:  a thread owns 4 channels; with the product, see thin_product.cuh.
 // Bytes:  writes dt once, and reads delta only if it is given.
 // Floor:  memory bandwidth; with the product, reading registers.
-#include "kernels/cuda/thin_product.cuh"
+#include "kernels/cuda/products/thin_product.cuh"
 
 namespace {
 
@@ -36,7 +36,8 @@ __global__ void __launch_bounds__(PLAIN_THREADS) plain_kernel(const Softplus op)
     }
 }
 
-template <int UNITS> DEV void fetch(SharedRows<UNITS> &to, Rows thin, int first, int end) {
+template <int UNITS>
+DEV void fetch(SharedRows<UNITS, THIN_ROWS> &to, Rows thin, int first, int end) {
     UNROLLED(half, 2) {
         const int row = 16 * half + threadIdx.x / 8;
         to.fetch(row, threadIdx.x % 8, thin, first + row, 0, first + row < end);

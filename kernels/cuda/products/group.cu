@@ -10,7 +10,7 @@
 // load between their products.
 #include <cuda.h>
 
-#include "kernels/cuda/tiles.cuh"
+#include "kernels/cuda/products/tiles.cuh"
 
 namespace {
 
@@ -48,7 +48,7 @@ struct Group {
 } // namespace
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/primitives/hopper.cuh"
 
 namespace {
 
@@ -267,20 +267,6 @@ template <class K> __global__ void group_kernel(const __grid_constant__ Group) {
 
 namespace {
 
-// Those that run at once, or 0 if this card got the empty kernel.
-int count_clusters() {
-    const auto kernel = group_kernel<WeightGradient>;
-    cudaFuncAttributes attributes;
-    const cudaLaunchConfig_t config{2, THREADS, SHARED_BYTES, nullptr, nullptr, 0};
-    int clusters = 0;
-    if (cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess &&
-        attributes.requiredClusterWidth == 2 &&
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES) ==
-            cudaSuccess)
-        cudaOccupancyMaxActiveClusters(&clusters, kernel, &config);
-    return clusters;
-}
-
 bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns, bool fp32,
                      cuuint32_t box_rows) {
     static const auto encode = [] {
@@ -303,8 +289,21 @@ bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t 
 
 } // namespace
 
+int count_clusters() {
+    const auto kernel = group_kernel<WeightGradient>;
+    cudaFuncAttributes attributes;
+    const cudaLaunchConfig_t config{2, THREADS, SHARED_BYTES, nullptr, nullptr, 0};
+    int clusters = 0;
+    if (cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess &&
+        attributes.requiredClusterWidth == 2 &&
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES) ==
+            cudaSuccess)
+        cudaOccupancyMaxActiveClusters(&clusters, kernel, &config);
+    return clusters;
+}
+
 bool start_group(Device &device, const pm_products &products, bool alone) {
-    static const int clusters = count_clusters(); // a process has one GPU
+    const int clusters = device.clusters;
     Group group;
     if (!plan_tiles(products, alone, clusters, group.tiles)) return false;
     for (int i = 0; i < products.count; i++) {

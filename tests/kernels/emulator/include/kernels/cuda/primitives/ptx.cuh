@@ -1,7 +1,7 @@
-// kernels/cuda/ptx.cuh in plain C++, written from the PTX manual's fragment layouts.
+// kernels/cuda/primitives/ptx.cuh in plain C++, written from the PTX manual's fragment layouts.
 #pragma once
 
-#include "kernels/cuda/values.cuh"
+#include "kernels/cuda/primitives/values.cuh"
 
 using emulator::await_turn;
 

@@ -10,7 +10,7 @@
 //    [channels x tokens] values adds that token's outer product to a state.
 //  - With the same matrix untransposed, an mma of a packed state sums over the states, into that
 //    token's column of a [channels x tokens] result: the lane that owns the token gets it.
-#include "kernels/cuda/scan.cuh"
+#include "kernels/cuda/scan/scan.cuh"
 
 namespace {
 
@@ -147,8 +147,10 @@ struct Reader {
             copy_async<16>(&to.in[me.warp][t][me.lane % 8 * 4], rows + 4 * i * pitch_bytes,
                            first >= lowest && (me.warp == DT || t < tokens));
         }
-        const int t = threadIdx.x / 16;
-        Pairs4 &row = (me.g & 2 ? to.C : to.B)[t / 2][t % 2 * 16 + me.g % 2 * 8 + t];
+        // Sixteen threads fetch token t, a quad for each half of B and of C. A half becomes row t
+        // of an 8 x 8 matrix of its own, whose other rows stay zero: see the top of this file.
+        const int t = threadIdx.x / 16, matrix = t % 2 * 2 + me.g % 2;
+        Pairs4 &row = (me.g & 2 ? to.C : to.B)[t / 2][8 * matrix + t];
         copy_async<4>(&row[me.q], scan.bc.at<Pair>(first + t, threadIdx.x % 16 * 2),
                       first >= start && t < tokens);
         copy_async<16>(&to.checkpoint[threadIdx.x], checkpoint, first >= lowest_checkpoint);

@@ -1,8 +1,8 @@
 // What the convolution's kernels share: a window over four channels that takes a token at a time.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 constexpr int HISTORY = PM_CONV_HISTORY;
 constexpr int BLOCK_CHANNELS = 128;

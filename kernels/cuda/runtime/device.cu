@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 extern "C" {
 #include "common/progress.h"
@@ -187,6 +187,7 @@ pm_device *pm_cuda_open(int local_rank, pm_error *err) {
     device->activation_bytes = sizeof(bf16);
     snprintf(device->name, sizeof device->name, "%.90s", properties.name);
     device->multiprocessors = properties.multiProcessorCount;
+    device->clusters = count_clusters();
     device->round_tokens = ROUND_TOKENS_EACH * device->multiprocessors;
     device->starts_early = awaits_turn(probe_kernel);
     device->shared_bytes_limit = properties.sharedMemPerBlockOptin;

@@ -1,8 +1,8 @@
 // The CUDA back end's state, and what its files call in each other.
 #pragma once
 
-#include "kernels/cuda/batch.cuh"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/primitives/ptx.cuh"
+#include "kernels/cuda/runtime/batch.cuh"
 
 extern "C" {
 #include "common/memory.h"
@@ -13,6 +13,7 @@ struct Products;
 struct Device : pm_device {
     cudaStream_t stream; // every operator runs on it
     int multiprocessors;
+    int clusters;      // see count_clusters
     bool starts_early; // see await_turn
     int shared_bytes_limit;
 
@@ -96,6 +97,7 @@ void close_products(Products *products);
 // under 1.5 KB of shared memory.
 constexpr int BESIDE_THREADS = 128, BESIDE_REGISTERS = 96;
 bool start_group(Device &device, const pm_products &products, bool alone);
+int count_clusters(); // of that kernel, that run at once; 0 if this card cannot run it
 
 // With this many tokens for each multiprocessor, tiles make whole rounds at widths of 512 n.
 constexpr int ROUND_TOKENS_EACH = 64;

@@ -5,8 +5,8 @@
 // Floor:  memory bandwidth, or at the largest depths reading registers.
 //
 // Of thin_product.cuh's rows, 2q and 2q + 1 of every eight are two tokens in a row of span q.
-#include "kernels/cuda/conv.cuh"
-#include "kernels/cuda/thin_product.cuh"
+#include "kernels/cuda/conv/conv.cuh"
+#include "kernels/cuda/products/thin_product.cuh"
 
 namespace {
 
@@ -19,7 +19,7 @@ struct Fused : Conv {
     int block_tokens;
 };
 
-using WideRows = SharedRows<BLOCK_CHANNELS / 8>;
+using WideRows = SharedRows<BLOCK_CHANNELS / 8, THIN_ROWS>;
 
 // Eight rows in a row hold two tokens of each span.
 template <int STEPS> struct Stage {

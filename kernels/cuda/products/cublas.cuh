@@ -3,15 +3,13 @@
 
 #include <cublasLt.h>
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 #define CUBLAS_FUNCTIONS(X)                                                                        \
     X(Create)                                                                                      \
     X(Destroy)                                                                                     \
-    X(GetVersion)                                                                                  \
     X(GetStatusString)                                                                             \
     X(Matmul)                                                                                      \
-    X(MatmulAlgoCheck)                                                                             \
     X(MatmulAlgoGetHeuristic)                                                                      \
     X(MatmulDescInit_internal)                                                                     \
     X(MatmulDescSetAttribute)                                                                      \

@@ -4,7 +4,7 @@
 
 #include <cuda.h>
 
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/primitives/ptx.cuh"
 
 // True in one lane of the warp. Unlike a test of the lane, it lets the compiler know that.
 DEV bool is_elected() {

@@ -5,7 +5,7 @@
 // Floor:  memory bandwidth.
 //
 // The incoming state stands in for tokens -3 to -1, and their gradient is the state's.
-#include "kernels/cuda/conv.cuh"
+#include "kernels/cuda/conv/conv.cuh"
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 
-#include "kernels/cuda/values.cuh"
+#include "kernels/cuda/primitives/values.cuh"
 
 // From sm_90 on, a kernel is started while the one before still runs, which hides the launch. So
 // every kernel begins with this: it waits for the earlier results, and lets the next kernel start.

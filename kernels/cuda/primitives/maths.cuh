@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/primitives/ptx.cuh"
 
 constexpr float LOG2E = 1.44269504f;
 

@@ -10,8 +10,8 @@
 // each chunk. That is again an accumulator's layout, of channels by tokens.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/maths.cuh"
+#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 #define EACH_STATE(j, e)                                                                           \
     UNROLLED(j, 2)                                                                                 \

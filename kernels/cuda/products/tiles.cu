@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "kernels/cuda/tiles.cuh"
+#include "kernels/cuda/products/tiles.cuh"
 
 namespace {
 
@@ -86,17 +86,21 @@ bool pays_together(int count, int steps, double rounds, double even_rounds) {
 
 // Our tiles draw more power than cuBLASLt's, and gain only by storing during the next tile. That
 // was seen to pay for deep products over a few well-filled rounds, and not for many more tokens.
-bool pays_alone(const pm_matmul &op, double tile_times) {
+bool may_pay_alone(const pm_matmul &op) {
     constexpr int64_t LEAST_K = 2048, LEAST_TILES = 192, MOST_ROWS = 12288;
-    const double tiles = double(op.m) * op.n / (TILE_SIDE * TILE_SIDE);
-    return !op.transpose_a && op.k >= LEAST_K && op.m <= MOST_ROWS && tiles >= LEAST_TILES &&
-           tiles >= 0.96 * tile_times;
+    return !op.transpose_a && op.k >= LEAST_K && op.m <= MOST_ROWS &&
+           op.m * op.n >= LEAST_TILES * TILE_SIDE * TILE_SIDE;
+}
+
+bool fills_rounds(const pm_matmul &op, double tile_times) {
+    return double(op.m) * op.n / (TILE_SIDE * TILE_SIDE) >= 0.96 * tile_times;
 }
 
 } // namespace
 
 bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &tiles) {
     if (products.count == 0 || products.count > PM_MOST_PRODUCTS || clusters == 0) return false;
+    if (alone && !may_pay_alone(products.each[0])) return false;
     tiles.count = 0;
     tiles.steps = pm_ceil_div(products.each[0].k, BOX);
     for (int i = 0; i < products.count; i++) {
@@ -107,6 +111,6 @@ bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &ti
     const double even_rounds = double(tiles.count) / clusters;
     const double last_round = narrow_last_round(tiles, clusters) / double(TILE_BOXES);
     const double rounds = full_rounds + std::max(last_round, NARROWEST_STEP);
-    return alone ? pays_alone(products.each[0], rounds * clusters)
+    return alone ? fills_rounds(products.each[0], rounds * clusters)
                  : pays_together(products.count, tiles.steps, rounds, even_rounds);
 }

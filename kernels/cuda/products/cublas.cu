@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-#include "kernels/cuda/cublas.cuh"
+#include "kernels/cuda/products/cublas.cuh"
 
 namespace {
 

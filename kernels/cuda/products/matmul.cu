@@ -1,10 +1,10 @@
-// Matrix products, through cuBLASLt unless matmul_group.cu takes them. The algorithm depends on the
+// Matrix products, through cuBLASLt unless group.cu takes them. The algorithm depends on the
 // shape alone, never on a timing taken in this run, so that runs repeat bit for bit.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cuda/cublas.cuh"
+#include "kernels/cuda/products/cublas.cuh"
 
 struct Product {
     ProductShape shape;

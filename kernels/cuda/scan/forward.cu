@@ -3,7 +3,7 @@
 // Split:  see scan.cuh. Inputs arrive in shared memory two stages of 16 tokens ahead.
 // Bytes:  for each token and channel, reads 6 and writes 2, and 4 of checkpoints.
 // Floor:  the exponential unit: one exp for each token, channel and state.
-#include "kernels/cuda/scan.cuh"
+#include "kernels/cuda/scan/scan.cuh"
 
 namespace {
 
