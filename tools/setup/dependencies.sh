@@ -36,6 +36,16 @@ has_openblas() {
     fi
 }
 
+# Takes NAME or NAME==VERSION. Importing would be slow, and would not tell the version.
+has_python_package() {
+    with_deps "$python" - "$1" <<'END' 2>/dev/null
+import importlib.metadata, sys
+name, _, wanted = sys.argv[1].partition("==")
+found = importlib.metadata.version(name).partition("+")[0]
+sys.exit(wanted not in ("", found))
+END
+}
+
 is_there() {
     local name=${1#*:}
     case $1 in
@@ -43,18 +53,25 @@ is_there() {
     clang:*) echo "#include <$name>" | with_deps clang -E - &>/dev/null ;;
     openblas:) has_openblas ;;
     program:*) with_deps bash -c "command -v $name" >/dev/null ;;
-    python:*) with_deps "$python" -c "import ${name%%=*}" 2>/dev/null ;;
+    python:* | wheel:* | torch:*) has_python_package "$name" ;;
     esac
 }
 
-# Fills the lists debian, conda and pypi.
+conda_tool() { command -v micromamba mamba conda | head -n 1; }
+
+# Fills the lists debian, conda, pypi, wheels and cpu_torch, and counts them in `missing`.
 find_missing() {
     local goal probe debian_name conda_name
-    debian=() conda=() pypi=()
+    debian=() conda=() pypi=() wheels=() cpu_torch=() missing=0
     while read -r goal probe debian_name conda_name; do
         if [[ $goals != *" $goal "* ]] || is_there "$probe"; then continue; fi
-        if [[ $probe == python:* ]]; then
-            pypi+=("${probe#*:}")
+        missing=$((missing + 1))
+        if [[ $probe == torch:* && $python == python3 && -n $(conda_tool) ]]; then
+            cpu_torch+=("$conda_name")
+            continue
+        fi
+        if [[ $probe =~ ^(python|wheel|torch): ]]; then
+            if [[ $probe == wheel:* ]]; then wheels+=("${probe#*:}"); else pypi+=("${probe#*:}"); fi
             with_deps "$python" -m pip --version &>/dev/null && continue
         fi
         debian+=("$debian_name") conda+=("$conda_name")
@@ -109,10 +126,30 @@ install_by_unpacking() {
 
 install_by_conda() {
     local tool
-    tool=$(command -v micromamba mamba conda | head -n 1) || true
+    tool=$(conda_tool) || true
     [[ -n $tool ]] || die "found neither apt nor conda. Install these, as Debian names them: ${debian[*]}"
     mkdir -p "$deps/conda-meta" && touch "$deps/conda-meta/history"
     "$tool" install -y -q -p "$deps" --override-channels -c conda-forge "${conda[@]}"
+}
+
+# PyPI's PyTorch brings gigabytes of CUDA libraries, and conda-forge's CPU build does not. It comes
+# with a Python of its own, which with-deps.sh then puts first. That has the version of the one that
+# it replaces, so the packages installed so far still load.
+install_cpu_torch() {
+    local version
+    version=$(with_deps "$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    "$(conda_tool)" create -y -q -p "$deps/torch" --override-channels -c conda-forge \
+        "python=$version" pip "${cpu_torch[@]}" >/dev/null
+    # Were pyarrow imported first, it would load the system's C++ library, which torch finds too old.
+    echo "import ctypes, sys; ctypes.CDLL(sys.prefix + '/lib/libstdc++.so.6')" \
+        >"$deps/torch/lib/python$version/site-packages/libstdcxx.pth"
+    link_into "$deps/pypi/torch/bin" "$deps/torch/bin/python3"
+}
+
+# A folder each time, since pip would replace the programs of an earlier install. The latest wins.
+install_by_pip() {
+    PIP_ROOT_USER_ACTION=ignore with_deps "$python" -m pip install -q --disable-pip-version-check \
+        --no-compile --no-warn-conflicts --target "$deps/pypi/wheels-$(date +%s%N)" "$@"
 }
 
 choose_way() {
@@ -134,11 +171,16 @@ if ((${#debian[@]})); then
     *) die "SETUP must be apt, unpack or conda, not $way" ;;
     esac >&2
 fi
-if ((${#pypi[@]})); then
-    # A folder each time, since pip would replace the programs of an earlier install.
-    say "installing into $deps/pypi: ${pypi[*]}"
-    PIP_ROOT_USER_ACTION=ignore with_deps "$python" -m pip install -q --disable-pip-version-check --upgrade \
-        --target "$deps/pypi/${pypi[0]%%=*}" "${pypi[@]}" >&2
+if ((${#cpu_torch[@]})); then
+    say "installing into $deps/torch: ${cpu_torch[*]}" && install_cpu_torch >&2
+    find_missing
 fi
-((${#debian[@]} + ${#pypi[@]} == 0)) || find_missing
-((${#debian[@]} + ${#pypi[@]} == 0)) || die "still missing after installing: ${debian[*]} ${pypi[*]}"
+if ((${#pypi[@]})); then
+    say "installing into $deps/pypi: ${pypi[*]}" && install_by_pip "${pypi[@]}" >&2
+fi
+if ((${#wheels[@]})); then
+    say "installing into $deps/pypi: ${wheels[*]}" && install_by_pip --no-deps "${wheels[@]}" >&2
+fi
+((missing == 0)) || find_missing
+((missing == 0)) || die "still missing after installing:" \
+    "${debian[@]}" "${cpu_torch[@]}" "${pypi[@]}" "${wheels[@]}"

@@ -6,6 +6,8 @@ set -euo pipefail
 deps=$(realpath -m "$1")
 shift
 PATH+=:$deps/bin
+# The packages are installed uncompiled, since tests import a small part of them.
+unset PYTHONDONTWRITEBYTECODE
 for packages in "$deps"/pypi/*/; do
     [[ -d $packages ]] || continue
     PATH=${packages}bin:$PATH
