@@ -1,17 +1,20 @@
 // pm-train: trains a Mamba model on pack stores.
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/options.h"
 #include "common/progress.h"
 #include "common/signals.h"
 #include "train/engine/engine.h"
 #include "train/hub/formats/numbers.h"
+#include "train/ranks/agreement.h"
 #include "train/run/schedule.h"
 #include "train/run/train.h"
 
 static pm_train_options asked;
-static bool as_json;
+static bool as_json, alone;
+static double rank_timeout_minutes = 30;
 
 static const pm_option option_table[] = {
     {"output", PM_OPTION_PATH, &asked.output, "DIR", "The run's folder.", 'o', .required = true},
@@ -71,6 +74,11 @@ static const pm_option option_table[] = {
      .choices = pm_recompute_choices},
     {"memory-limit", PM_OPTION_BYTES, &asked.memory_limit_bytes, "SIZE",
      "The most to take of a device, such as 16GiB (default: what is free).", .min = 1},
+    {"alone", PM_OPTION_FLAG, &alone,
+     .help = "Join no other task of mpirun or srun: each is a run of its own, as in a sweep."},
+    {"rank-timeout", PM_OPTION_REAL, &rank_timeout_minutes, "MINUTES",
+     .help = "End a job on several ranks when nothing has moved for this long; 0 for never "
+             "(default: 30)."},
 
     {"save", PM_OPTION_CHOICE, &asked.save, NULL,
      "Write checkpoints and the model, the model alone, or neither (default: all).",
@@ -96,6 +104,10 @@ static const pm_option option_table[] = {
     {0},
 };
 
+// The options in which the ranks of one launch may differ.
+static const char *const own_options[] = {"device",    "memory-limit", "rank-timeout",
+                                          "log-every", "json",         NULL};
+
 static const pm_command command = {
     .name = "pm-train",
     .summary = "Train a Mamba model on pack stores.",
@@ -116,6 +128,11 @@ static void trim_slashes(char *path) {
         path[length - 1] = 0;
 }
 
+// Neither MPI nor exit() is safe beside a thread that is stuck. The launcher ends the other ranks.
+static void give_up(const pm_error *err) {
+    _exit(pm_print_error(command.name, err));
+}
+
 int main(int argc, char **argv) {
     asked = pm_train_defaults();
     pm_operands stores;
@@ -127,14 +144,17 @@ int main(int argc, char **argv) {
 
     pm_error err;
     pm_catch_stop_signals();
-    pm_ranks *ranks = pm_ranks_open(&err);
+    const pm_launch launch = {alone, give_up, 60 * rank_timeout_minutes};
+    pm_ranks *ranks = pm_ranks_open(&launch, &err);
     if (!ranks) return pm_print_error(command.name, &err);
     bool speaks = pm_ranks_index(ranks) == 0, all_ranks_failed = false;
     if (!speaks) pm_set_note_command(NULL);
 
     pm_train_summary summary;
-    if (!pm_train(&asked, ranks, &summary, &all_ranks_failed, &err) ||
+    if (!pm_ranks_check_options(ranks, option_table, own_options, &all_ranks_failed, &err) ||
+        !pm_train(&asked, ranks, &summary, &all_ranks_failed, &err) ||
         (speaks && !pm_summary_print(&summary, asked.output, as_json, &err))) {
+        if (!all_ranks_failed) pm_ranks_name_in(ranks, &err);
         status = speaks || !all_ranks_failed ? pm_print_error(command.name, &err) : err.status;
         if (!all_ranks_failed) {
             pm_ranks_abort(ranks, status);

@@ -5,10 +5,12 @@
 #include "common/memory.h"
 #include "train/ranks/links.h"
 #include "train/ranks/open_mpi.h"
+#include "train/ranks/watchdog.h"
 
 typedef struct {
     pm_links links;
     const pm_mpi *mpi;
+    pm_watchdog *watchdog;
     pm_device *device;
     int ranks, rank;
     void *outgoing, *incoming; // pinned
@@ -23,10 +25,12 @@ static bool fetch(mpi_links *self, const void *from, size_t bytes) {
     if (self->links.failed) return false;
     if (bytes > 0) self->device->kernels->copy(self->device, self->outgoing, from, bytes);
     self->links.failed = !pm_device_finish(self->device, &self->links.failure);
+    pm_watchdog_report(self->watchdog, true);
     return !self->links.failed;
 }
 
 static void deliver(mpi_links *self, int code, const char *call, void *to, size_t bytes) {
+    pm_watchdog_report(self->watchdog, false);
     self->links.failed = !pm_mpi_succeeded(self->mpi, code, call, &self->links.failure);
     if (!self->links.failed && bytes > 0)
         self->device->kernels->copy(self->device, to, self->incoming, bytes);
@@ -94,6 +98,7 @@ pm_links *pm_mpi_links_open(pm_ranks *ranks, pm_device *device, int64_t most_flo
                                   .join = join,
                                   .close = close_links},
                         .mpi = pm_ranks_mpi(ranks),
+                        .watchdog = pm_ranks_watchdog(ranks),
                         .device = device,
                         .ranks = pm_ranks_count(ranks),
                         .rank = pm_ranks_index(ranks)};

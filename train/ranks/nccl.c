@@ -1,7 +1,35 @@
 #include "train/ranks/nccl.h"
 
+#include <stdlib.h>
+
 #include "common/memory.h"
 #include "train/ranks/library.h"
+
+#define MIB (INT64_C(1) << 20)
+#define COLLECTIVE_BYTES (1024 * MIB)
+#define PEER_CHANNEL_BYTES (12 * MIB) // 10 MiB at one end and 2 at the other, in each direction
+#define PEER_CHANNELS "4"
+
+enum { MOST_PEER_CHANNELS = 64 };
+
+bool pm_nccl_limit_channels(pm_error *err) {
+    return setenv("NCCL_MAX_P2P_NCHANNELS", PEER_CHANNELS, false) == 0 ||
+           pm_fail_errno(err, "cannot set NCCL_MAX_P2P_NCHANNELS");
+}
+
+static long number_in(const char *variable, const char *fallback) {
+    const char *text = getenv(variable);
+    return strtol(text ? text : fallback, NULL, 10);
+}
+
+// Peers in other machines share one set of buffers. NCCL rounds the channels up to a power of two.
+int64_t pm_nccl_reserve_bytes(int local_ranks) {
+    const long asked = PM_MAX(number_in("NCCL_MAX_P2P_NCHANNELS", PEER_CHANNELS),
+                              number_in("NCCL_MIN_P2P_NCHANNELS", "1"));
+    int64_t channels = 1;
+    while (channels < PM_MIN(asked, MOST_PEER_CHANNELS)) channels *= 2;
+    return COLLECTIVE_BYTES + (local_ranks - 1) * channels * PEER_CHANNEL_BYTES;
+}
 
 bool pm_nccl_load(pm_nccl *nccl, pm_error *err) {
     const pm_symbol symbols[] = {
@@ -29,6 +57,7 @@ bool pm_cuda_driver_load(pm_cuda_driver *driver, pm_error *err) {
     const pm_symbol symbols[] = {
         {"cuCtxGetDevice", (void *)&driver->current_device},
         {"cuDeviceGetUuid_v2", (void *)&driver->device_uuid},
+        {"cuDeviceGetPCIBusId", (void *)&driver->device_bus},
         {"cuGetErrorString", (void *)&driver->error_string},
         {"cuStreamCreateWithPriority", (void *)&driver->create_stream},
         {"cuStreamSynchronize", (void *)&driver->synchronize_stream},

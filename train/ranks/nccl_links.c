@@ -4,6 +4,7 @@
 
 #include "common/memory.h"
 #include "train/ranks/nccl.h"
+#include "train/ranks/watchdog.h"
 
 enum { ABOVE_OPERATORS = -1 }; // a stream priority, so that messages start while the GPU is full
 
@@ -11,16 +12,29 @@ typedef struct {
     pm_links links;
     pm_nccl nccl;
     pm_cuda_driver driver;
+    pm_watchdog *watchdog;
     int rank;
     void *comm, *stream, *operator_stream, *event;
 } nccl_links;
 
+static bool nccl_succeeded(const pm_nccl *nccl, int code, const char *call, pm_error *err) {
+    return code == 0 ||
+           pm_fail(err, "%s: %s. Set NCCL_DEBUG=WARN to see more.", call, nccl->error_string(code));
+}
+
+// A failed network leaves NCCL's kernels waiting, and shows only here. Also the watchdog's check.
+static bool network_is_sound(void *context, pm_error *err) {
+    const nccl_links *self = context;
+    int state = 0;
+    return nccl_succeeded(&self->nccl, self->nccl.async_error(self->comm, &state),
+                          "ncclCommGetAsyncError", err) &&
+           (state == PM_NCCL_IN_PROGRESS || nccl_succeeded(&self->nccl, state, "NCCL", err));
+}
+
 // Both keep the first failure, and return whether the links are still sound.
 static bool check_nccl(nccl_links *self, int code, const char *call) {
-    if (code != 0 && !self->links.failed)
-        self->links.failed =
-            !pm_fail(&self->links.failure, "%s: %s. Set NCCL_DEBUG=WARN to see more.", call,
-                     self->nccl.error_string(code));
+    if (!self->links.failed)
+        self->links.failed = !nccl_succeeded(&self->nccl, code, call, &self->links.failure);
     return !self->links.failed;
 }
 
@@ -43,10 +57,9 @@ static bool fork_stream(nccl_links *self) {
 
 static void join(pm_links *links) {
     nccl_links *self = (nccl_links *)links;
-    int error = 0;
-    if (follow(self, self->operator_stream, self->stream) &&
-        check_nccl(self, self->nccl.async_error(self->comm, &error), "ncclCommGetAsyncError"))
-        check_nccl(self, error, "NCCL");
+    pm_watchdog_report(self->watchdog, false);
+    if (follow(self, self->operator_stream, self->stream))
+        links->failed = !network_is_sound(self, &links->failure);
 }
 
 // In one group, the two progress together, as a ring of them needs.
@@ -100,6 +113,7 @@ static void close_links(pm_links *links) {
     nccl_links *self = (nccl_links *)links;
     if (self->comm && !links->failed)
         check_cuda(self, self->driver.synchronize_stream(self->stream));
+    pm_watchdog_set_check(self->watchdog, NULL, NULL);
     if (self->comm) (links->failed ? self->nccl.abort : self->nccl.destroy)(self->comm);
     if (self->event) self->driver.destroy_event(self->event);
     if (self->stream) self->driver.destroy_stream(self->stream);
@@ -130,9 +144,13 @@ pm_links *pm_nccl_links_open(pm_ranks *ranks, const pm_nccl *nccl, const pm_cuda
                                    .close = close_links},
                          .nccl = *nccl,
                          .driver = *driver,
+                         .watchdog = pm_ranks_watchdog(ranks),
                          .rank = pm_ranks_index(ranks),
                          .operator_stream = operator_stream};
-    if (connect_ranks(self, ranks)) return &self->links;
+    if (connect_ranks(self, ranks)) {
+        pm_watchdog_set_check(self->watchdog, network_is_sound, self);
+        return &self->links;
+    }
     *err = self->links.failure;
     close_links(&self->links);
     return NULL;

@@ -39,6 +39,7 @@ typedef struct {
 bool pm_mpi_load(pm_mpi *mpi, pm_error *err);
 bool pm_mpi_succeeded(const pm_mpi *mpi, int code, const char *call, pm_error *err);
 
-const pm_mpi *pm_ranks_mpi(const pm_ranks *ranks); // of launched ranks
+const pm_mpi *pm_ranks_mpi(const pm_ranks *ranks); // NULL unless the ranks were joined
+int pm_ranks_machine(const pm_ranks *ranks);       // the lowest rank on this machine
 
 pm_links *pm_mpi_links_open(pm_ranks *ranks, pm_device *device, int64_t most_floats, pm_error *err);

@@ -9,6 +9,7 @@
 
 #include "common/progress.h"
 #include "train/checkpoint/layout.h"
+#include "train/ranks/agreement.h"
 #include "train/run/plan.h"
 
 static bool is_lead(const pm_trainer *trainer) {
@@ -200,17 +201,23 @@ static bool run_to_end(pm_trainer *trainer, double started, pm_error *err) {
 }
 
 // What rank 0 refuses, the others are likely to refuse too, and it is said once.
-static bool agree_on_start(pm_trainer *trainer, pm_start *start, pm_error *err) {
-    bool claims = is_lead(trainer) && !trainer->options->dry_run;
-    bool ok = prepare(trainer, err) && (!claims || claim_folder(trainer, start, err));
+static bool follow_lead(pm_trainer *trainer, bool ok, pm_error *err) {
     int lead_status = ok ? PM_EXIT_DONE : err->status;
     if (!pm_ranks_broadcast(trainer->ranks, &lead_status, sizeof lead_status, err)) return false;
-    if (lead_status == PM_EXIT_DONE)
-        return ok && pm_ranks_broadcast(trainer->ranks, start, sizeof *start, err);
+    if (lead_status == PM_EXIT_DONE) return ok;
     trainer->all_ranks_failed = true;
     if (ok) pm_fail(err, "rank 0 cannot start");
     err->status = lead_status;
     return false;
+}
+
+static bool agree_on_start(pm_trainer *trainer, pm_start *start, pm_error *err) {
+    bool claims = is_lead(trainer) && !trainer->options->dry_run;
+    return follow_lead(trainer, prepare(trainer, err), err) &&
+           pm_ranks_check_settings(trainer->ranks, trainer->identity.items, trainer->identity.count,
+                                   &trainer->all_ranks_failed, err) &&
+           follow_lead(trainer, !claims || claim_folder(trainer, start, err), err) &&
+           pm_ranks_broadcast(trainer->ranks, start, sizeof *start, err);
 }
 
 static bool run(pm_trainer *trainer, pm_error *err) {

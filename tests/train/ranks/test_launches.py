@@ -31,7 +31,7 @@ def test_the_engine_matches_the_reference(pm, device, ranks):
 
 
 def test_the_calls_to_nccl_keep_its_rules(pm):
-    assert passed_on_each_rank(pm, 3, "test_nccl_links") == 2
+    assert passed_on_each_rank(pm, 3, "test_nccl_links") == 4
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,11 @@
 // The NCCL links against a stand-in that keeps NCCL's documented rules and moves the data by MPI.
 // It checks our side of each call where there are not several GPUs. test_launches.py runs it under
 // mpirun.
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/support/support.h"
 #include "train/ranks/nccl.h"
@@ -19,7 +23,11 @@ static const pm_mpi *mpi;
 static int rank, count;
 static struct {
     stream operators, messages;
-    int recorded, async_error, destroyed, aborted;
+    int recorded, destroyed, aborted;
+    atomic_int async_error;
+    int peer_channels;
+    bool connected[MOST_RANKS];
+    int64_t peer_bytes;
     bool grouped;
     const void *sent;
     void *received;
@@ -63,8 +71,11 @@ static int get_unique_id(pm_nccl_id *id) {
     return 0;
 }
 
+// As on an H100 node, a peer has 32 channels unless the environment lowers that.
 static int init_rank(void **comm, int given_count, pm_nccl_id id, int given_rank) {
     assert_true(given_count == count && given_rank == rank && id.bytes[127] == 'a');
+    const char *most = getenv("NCCL_MAX_P2P_NCHANNELS");
+    fake.peer_channels = most ? (int)strtol(most, NULL, 10) : 32;
     *comm = &fake;
     return 0;
 }
@@ -98,6 +109,8 @@ static int join_group(size_t floats, int type, int peer, void *comm, void *on) {
     assert_true(fake.grouped && type == PM_NCCL_FLOAT32 && peer >= 0);
     enqueue(comm, on);
     fake.floats = (int)floats;
+    if (!fake.connected[peer]) fake.peer_bytes += (int64_t)fake.peer_channels * (12 << 20);
+    fake.connected[peer] = true;
     return 0;
 }
 
@@ -200,11 +213,41 @@ static void messages_arrive_in_order_with_the_operators(void **state) {
     assert_true(fake.destroyed == 1 && fake.aborted == 0);
 }
 
-static void a_failure_is_kept_and_ends_in_an_abort(void **state) {
+static void peers_take_little_memory_and_it_is_reserved(void **state) {
+    (void)state;
+    if (count == 1 || count > MOST_RANKS) skip();
+    pm_links *links = open_links();
+    float own = 0, received = 0;
+    for (int reach = 1; reach < count; reach++)
+        links->swap(links, &own, (rank + reach) % count, &received, (rank + count - reach) % count,
+                    1);
+    links->close(links);
+    assert_in_range(fake.peer_bytes, 1, (count - 1) * (48 << 20));
+    assert_int_equal(fake.peer_bytes, pm_nccl_reserve_bytes(count) - pm_nccl_reserve_bytes(1));
+}
+
+static pm_error last_words;
+static atomic_bool gave_up;
+
+static void give_up(const pm_error *err) {
+    last_words = *err;
+    gave_up = true;
+}
+
+// The watchdog fires once, so this test comes last.
+static void a_failure_is_seen_while_the_host_waits_and_ends_in_an_abort(void **state) {
     (void)state;
     pm_links *links = open_links();
     pm_error err;
     fake.async_error = REMOTE_ERROR;
+    for (int naps = 0; count > 1 && !gave_up && naps < 6000; naps++) usleep(10000);
+    if (count > 1) {
+        char place[32];
+        (void)snprintf(place, sizeof place, "rank %d on ", rank);
+        assert_true(gave_up);
+        assert_non_null(strstr(last_words.message, place));
+        assert_non_null(strstr(last_words.message, "remote process exited"));
+    }
     links->join(links);
     links->start_all_gather(links, NULL, SLICE);
     assert_int_equal(fake.messages.issued, 0);
@@ -213,13 +256,54 @@ static void a_failure_is_kept_and_ends_in_an_abort(void **state) {
     assert_true(fake.destroyed == 0 && fake.aborted == 1);
 }
 
+static int own_uuid, own_bus;
+
+static int current_device(int *device) {
+    return *device = 0;
+}
+
+static int device_uuid(int64_t uuid[2], int device) {
+    uuid[0] = uuid[1] = own_uuid;
+    return device;
+}
+
+static int device_bus(char *text, int bytes, int device) {
+    (void)snprintf(text, (size_t)bytes, "0000:%02d:00.0", own_bus);
+    return device;
+}
+
+static void slices_of_one_card_share_it_but_not_their_memory(void **state) {
+    (void)state;
+    if (count != 3) skip();
+    static const pm_cuda_driver driver = {
+        .current_device = current_device, .device_uuid = device_uuid, .device_bus = device_bus};
+    static const struct {
+        int uuids[3], buses[3], sharers, card_sharers;
+    } cases[] = {
+        {{1, 2, 3}, {1, 2, 3}, 1, 1},
+        {{1, 2, 3}, {1, 2, 2}, 1, 2},
+        {{1, 1, 3}, {1, 1, 1}, 2, 3},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        own_uuid = cases[i].uuids[rank];
+        own_bus = cases[i].buses[rank];
+        pm_device_use use;
+        pm_error err;
+        assert_ok(pm_survey_gpus(ranks, &driver, &use, &err), &err);
+        assert_int_equal(use.sharers, cases[i].sharers);
+        assert_int_equal(use.card_sharers, cases[i].card_sharers);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messages_arrive_in_order_with_the_operators),
-        cmocka_unit_test(a_failure_is_kept_and_ends_in_an_abort),
+        cmocka_unit_test(peers_take_little_memory_and_it_is_reserved),
+        cmocka_unit_test(slices_of_one_card_share_it_but_not_their_memory),
+        cmocka_unit_test(a_failure_is_seen_while_the_host_waits_and_ends_in_an_abort),
     };
     pm_error err;
-    ranks = pm_ranks_open(&err);
+    ranks = pm_ranks_open(&(pm_launch){.give_up = give_up}, &err);
     if (!ranks) return pm_print_error("test_nccl_links", &err);
     mpi = pm_ranks_mpi(ranks);
     rank = pm_ranks_index(ranks);

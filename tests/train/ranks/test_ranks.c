@@ -149,7 +149,7 @@ int main(void) {
         ON_BOTH_DEVICES(sharded_updates_equal_one_ranks),
     };
     pm_error err;
-    ranks = pm_ranks_open(&err);
+    ranks = pm_ranks_open(&(pm_launch){0}, &err);
     if (!ranks) return pm_print_error("test_ranks", &err);
     use_ranks(ranks);
     const int failed = cmocka_run_group_tests(tests, NULL, close_devices);
