@@ -23,7 +23,7 @@ def session_pm(tmp_path_factory):
 def data():
     """The folder of optional data sets, $PM_DATA."""
     if not DATA.is_dir():
-        pytest.skip("no data sets: set PM_DATA")
+        pytest.skip("no data sets: set PM_DATA to their folder, or to none to go without")
     return DATA
 
 
@@ -35,7 +35,7 @@ def cuda():
         pytest.skip(f"{program} is not built: run make test-programs")
     probe = subprocess.run([program], capture_output=True, text=True)
     if probe.returncode == 1:
-        pytest.skip(probe.stderr.strip())
+        pytest.skip(f"needs a GPU: {probe.stderr.strip()}")
     probe.check_returncode()
     return "cuda"
 

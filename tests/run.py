@@ -14,20 +14,25 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST_NOTHING_SELECTED = 5
+NEEDS_GPU = "needs a GPU"
+NEEDS_DATA = "no data sets"
 
 
 @dataclass
 class Outcome:
     name: str
-    cases: Counter
+    broke: bool
     output: str
-    seconds: float
+    cases: Counter
+    skip_reasons: list
+    passed_names: list = field(default_factory=list)
+    seconds: float = 0
 
 
 def summary(cases):
@@ -60,7 +65,9 @@ def run_program(name, options):
     passed = len(re.findall(r"\[ +OK \]", output))
     skipped = sum(map(int, re.findall(r"\[ +SKIPPED \] (?:\S+: )?(\d+) test\(s\)", output)))
     cases = Counter(passed=passed, skipped=skipped, failed=started - passed - skipped)
-    return status != 0 or started == 0, cases, output
+    reasons = re.findall(f"^{NEEDS_GPU}$", output, re.M)
+    reasons += ["no reason given"] * (skipped - len(reasons))
+    return Outcome(name, status != 0 or started == 0, output, cases, reasons)
 
 
 def kind_of(case):
@@ -74,16 +81,42 @@ def run_pytest(name, options):
         command = [sys.executable, "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider"]
         command += [f"--junitxml={report}", f"--basetemp={scratch}/tests", "-k", options.k, name]
         status, output = execute(command, options.timeout)
-        found = ElementTree.parse(report).iter("testcase") if report.exists() else []
-        return status not in (0, PYTEST_NOTHING_SELECTED), Counter(map(kind_of, found)), output
+        found = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+    reasons = [skip.get("message", "") for case in found for skip in case.iter("skipped")]
+    names = [f"{name}::{case.get('name')}" for case in found if kind_of(case) == "passed"]
+    broke = status not in (0, PYTEST_NOTHING_SELECTED)
+    return Outcome(name, broke, output, Counter(map(kind_of, found)), reasons, names)
+
+
+def fail_skips(outcome):
+    """A machine may lack a GPU, and the data sets if PM_DATA=none says so, but nothing else."""
+    excuses = (NEEDS_GPU, NEEDS_DATA) if os.environ.get("PM_DATA") == "none" else NEEDS_GPU
+    for reason in outcome.skip_reasons:
+        if not reason.startswith(excuses):
+            outcome.cases.update(skipped=-1, failed=1)
+            outcome.output += f"\nThis skip counts as a failure: {reason}"
 
 
 def run_file(name, options):
     started = time.monotonic()
-    broke, cases, output = (run_pytest if name.endswith(".py") else run_program)(name, options)
-    if broke:
-        cases["failed"] = max(cases["failed"], 1)
-    return Outcome(name, cases, output, time.monotonic() - started)
+    outcome = (run_pytest if name.endswith(".py") else run_program)(name, options)
+    if options.strict:
+        fail_skips(outcome)
+    if outcome.broke:
+        outcome.cases["failed"] = max(outcome.cases["failed"], 1)
+    outcome.seconds = time.monotonic() - started
+    return outcome
+
+
+def show(outcome, options):
+    if outcome.cases["failed"] or options.verbose:
+        print(outcome.output)
+    verdict = "FAIL" if outcome.cases["failed"] else "ok  "
+    print(verdict, outcome.name, f"({summary(outcome.cases)}; {outcome.seconds:.1f} s)")
+    for name in outcome.passed_names:
+        if any(word in name for word in options.name):
+            print("       passed", name)
+    sys.stdout.flush()
 
 
 def find_files(options):
@@ -107,6 +140,10 @@ def parse_options():
     parser.add_argument("--timeout", type=int, default=1200, help="seconds for one file")
     parser.add_argument("-k", default="", help="select pytest cases, as pytest does")
     parser.add_argument("--need-cuda", action="store_true", help="fail rather than skip CUDA")
+    parser.add_argument("--strict", action="store_true", help="fail any skip but for want of a GPU")
+    parser.add_argument(
+        "--name", action="append", default=[], help="list the passing pytest cases with this word"
+    )
     parser.add_argument("--verbose", action="store_true", help="also show what passing files print")
     return parser.parse_args()
 
@@ -126,11 +163,7 @@ def main():
             for run in as_completed(runs):
                 outcome = run.result()
                 total.update(outcome.cases)
-                if outcome.cases["failed"] or options.verbose:
-                    print(outcome.output)
-                verdict = "FAIL" if outcome.cases["failed"] else "ok  "
-                counts = f"({summary(outcome.cases)}; {outcome.seconds:.1f} s)"
-                print(verdict, outcome.name, counts, flush=True)
+                show(outcome, options)
         finally:
             pool.shutdown(cancel_futures=True)
     print(summary(total))

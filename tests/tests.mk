@@ -30,10 +30,16 @@ CHOSEN_PROGRAMS := $(filter-out $(call holding,$(WITHOUT),$(ALL_PROGRAMS)), \
 test-programs: all $(CHOSEN_PROGRAMS:%=$(BUILD)/%) $(TEST_HELPERS)
 	@printf '%s\n' $(CHOSEN_PROGRAMS) >$(BUILD)/tests/programs.txt
 
-run_tests = $(with_deps) $(PYTHON) tests/run.py --jobs $(JOBS) $(WITHOUT:%=--without %)
+# The log names each case that compares with one of these.
+ORACLES := transformers peft pytorch datasets tensorboard megatrons jinja
+run_tests = $(with_deps) $(PYTHON) tests/run.py --jobs $(JOBS) $(WITHOUT:%=--without %) \
+  $(if $(STRICT),--strict $(ORACLES:%=--name %))
 
 test-setup:
 	@$(setup) build test
+
+oracles:
+	@$(setup) build test oracles
 
 test: test-setup
 	@+$(parallel_make) test-programs
@@ -69,4 +75,4 @@ coverage: test-setup
 	  --gcov-ignore-parse-errors all --merge-mode-functions merge-use-line-min -j $(JOBS) \
 	  --txt $(BUILD)/coverage/lines.txt --print-summary --fail-under-line 90
 
-.PHONY: test-programs test-setup test test-asan test-tsan coverage
+.PHONY: oracles test-programs test-setup test test-asan test-tsan coverage

@@ -22,7 +22,7 @@ bool rig_flag(const char *name, const char *value) {
 }
 
 void rig_skip_if_large(int64_t elements) {
-    if (elements > SMALL_ELEMENTS && rig_flag("PM_TEST_SMALL", "1")) skip();
+    if (elements > SMALL_ELEMENTS && rig_flag("PM_TEST_SMALL", "1")) skip_without_gpu();
 }
 
 void *rig_allocate(size_t count, size_t item_bytes) {
@@ -143,7 +143,7 @@ static void run_job(void **state) {
     pm_error err;
     if (!devices[j->choice]) devices[j->choice] = pm_device_open(j->choice, 0, &err);
     if (!devices[j->choice] && j->choice == PM_DEVICE_CUDA && !rig_flag("PM_TEST_DEVICE", "cuda"))
-        skip();
+        skip_without_gpu();
     assert_ok(devices[j->choice], &err);
     j->rig.device = devices[j->choice];
     j->rig.kernels = j->rig.device->kernels;

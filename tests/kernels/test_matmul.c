@@ -176,7 +176,7 @@ static const large_case large_cases[] = {{"in_proj", TRANSPOSE_B},
 // Large enough for an H100 to take it through our own kernel.
 static void large(rig *r) {
     const matmul_case c = {"large", .m = 8411, .n = 1536, .k = 2056};
-    if (!r->device->is_gpu) skip();
+    if (!r->device->is_gpu) skip_without_gpu();
     rig_skip_if_large(c.m * c.n);
     rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
     product p = product_of(r, &c, ((const large_case *)r->row)->choices);

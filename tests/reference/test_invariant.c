@@ -153,7 +153,7 @@ static void any_micro_batch_gives_the_same_step_with_masks(void **state) {
 
 static void uneven_micro_batches_share_one_divisor(void **state) {
     pm_device *device = device_of(state);
-    if (small_only()) skip();
+    if (small_only()) skip_without_gpu();
     trial t = trial_of(pm_model_of(1, 32, 40), (int64_t[]){4, 4001, 0});
     check_micro_batches(device, &t, (int64_t[]){4001, 0});
     trial_free(&t);

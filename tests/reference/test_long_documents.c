@@ -38,7 +38,7 @@ static void every_cut_is_exact(void **state) {
 // Only the last tokens have targets: all that the early pieces learn comes through the states.
 static void gradients_reach_back_through_many_pieces(void **state) {
     pm_device *device = device_of(state);
-    if (small_only()) skip();
+    if (small_only()) skip_without_gpu();
     trial t = trial_of(small_model(), (int64_t[]){600, 5, 300, 0});
     mask_targets(&t, 0, 0, 570);
     mask_targets(&t, 2, 0, 280);
@@ -51,7 +51,7 @@ static void gradients_reach_back_through_many_pieces(void **state) {
 
 static void pieces_may_be_long_themselves(void **state) {
     pm_device *device = device_of(state);
-    if (small_only()) skip();
+    if (small_only()) skip_without_gpu();
     trial t = trial_of(pm_model_of(1, 32, 40), (int64_t[]){20000, 0});
     outcome whole = engine_outcome(device, &t, (pm_engine_options){.micro_tokens = t.tokens});
     check_cut(device, &t, &whole, 7000, PM_RECOMPUTE_NONE);

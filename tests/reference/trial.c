@@ -25,7 +25,7 @@ pm_device *device_of(void **state) {
     if (only && strcmp(only, pm_device_choices[choice]) != 0) skip();
     pm_error err;
     if (!devices[choice]) devices[choice] = pm_device_open(choice, local_rank, &err);
-    if (!devices[choice] && !only && choice == PM_DEVICE_CUDA) skip();
+    if (!devices[choice] && !only && choice == PM_DEVICE_CUDA) skip_without_gpu();
     assert_ok(devices[choice], &err);
     return devices[choice];
 }

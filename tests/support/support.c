@@ -13,11 +13,6 @@ static size_t path_count, path_capacity;
 static char scratch_root[4096];
 static pid_t scratch_owner;
 
-static const char *environment_or(const char *name, const char *fallback) {
-    const char *value = getenv(name);
-    return value && *value ? value : fallback;
-}
-
 const char *join_path(const char *folder, const char *name) {
     pm_error err;
     assert_ok(pm_reserve(&paths, &path_capacity, path_count + 1, sizeof(char *), &err), &err);
@@ -33,8 +28,9 @@ static void remove_scratch(void) {
 
 const char *scratch_path(const char *name) {
     if (!scratch_owner) {
+        const char *parent = getenv("TMPDIR");
         snprintf(scratch_root, sizeof scratch_root, "%s/packmamba-XXXXXX",
-                 environment_or("TMPDIR", "/tmp"));
+                 parent && *parent ? parent : "/tmp");
         assert_non_null(mkdtemp(scratch_root));
         scratch_owner = getpid();
         atexit(remove_scratch);
@@ -51,10 +47,9 @@ const char *scratch_file(const char *name, const void *bytes, size_t size) {
     return path;
 }
 
-const char *data_path_or_skip(const char *name) {
-    const char *path = join_path(environment_or("PM_DATA", "../shared/data"), name);
-    if (!pm_path_exists(path)) skip();
-    return path;
+void skip_without_gpu(void) {
+    print_message("needs a GPU\n"); // tests/run.py counts these lines
+    skip();
 }
 
 bool is_close(double got, double want, double tolerance) {

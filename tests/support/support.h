@@ -1,4 +1,4 @@
-// What every C test needs: cmocka, scratch files, the optional data sets and checks of numbers.
+// What every C test needs: cmocka, scratch files and checks of numbers.
 #pragma once
 
 // clang-format off
@@ -18,8 +18,8 @@ const char *scratch_path(const char *name);
 const char *scratch_file(const char *name, const void *bytes, size_t size); // the same, written
 const char *join_path(const char *folder, const char *name);
 
-// `name` under $PM_DATA (default ../shared/data). Skips the test if it is not there.
-const char *data_path_or_skip(const char *name);
+// Skips a test that only a real GPU can run. CI fails on any other skip.
+void skip_without_gpu(void);
 
 // Fails the test with the error's message unless `call` gave true or a pointer.
 #define assert_ok(call, err) ((call) ? (void)0 : fail_at(__FILE__, __LINE__, (err)->message))

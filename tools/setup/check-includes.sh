@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Checks that each folder includes only what docs/architecture.md allows. Run from the root.
+# Checks that each folder includes only what docs/architecture.md allows, that no folders include
+# each other in a circle, and that no type name has two meanings. Run from the root.
 set -euo pipefail
 
 status=0
@@ -16,6 +17,42 @@ refuse() {
 may_include() {
     refuse "$1/ may include only $2" '"' "include\s*\"($2)/" "$1"
 }
+
+search_sources() {
+    grep -roE --include='*.[ch]' --include='*.cu' --include='*.cuh' "$1" \
+        common schema ingest pack kernels train tools || true
+}
+
+# Prints "FROM TO" for each include between two folders, cut off where their paths part. A folder
+# and its own subfolder are left out: the one holds both the headers that the other implements and
+# the code that calls it.
+folder_pairs() {
+    search_sources '^#include "[^"]+' | awk -F ':#include "' '{
+        from_depth = split($1, from, "/"); to_depth = split($2, to, "/"); shared = ""
+        for (i = 1; i < from_depth && i < to_depth; i++) {
+            if (from[i] != to[i]) { print shared from[i], shared to[i]; break }
+            shared = shared from[i] "/"
+        }
+    }'
+}
+
+# Prints "FILE NAME" for each definition of a public type, but not for a forward declaration.
+type_definitions() {
+    search_sources '^(\} pm_\w+;|(struct|union|enum) pm_\w+ \{|typedef .*)' |
+        sed -E '/:typedef (struct|union) \w+ \w+;/d' |
+        sed -nE 's/^([^:]+):(typedef [^(]*\(\*|.*\} |typedef [^({]*[ *]|\w+ )(pm_\w+)([;()]| \{).*/\1 \3/p' |
+        sort -u
+}
+
+if ! circle=$(folder_pairs | tsort 2>&1 >/dev/null); then
+    printf 'these folders include each other in a circle:\n%s\n' "$circle" >&2
+    status=1
+fi
+twice=$(type_definitions | sort -k2 | uniq -D -f1)
+if [[ -n $twice ]]; then
+    printf 'these types are defined twice:\n%s\n' "$twice" >&2
+    status=1
+fi
 
 may_include common 'common'
 may_include schema 'common|schema'

@@ -8,6 +8,8 @@ shift
 PATH+=:$deps/bin
 # The packages are installed uncompiled, since tests import a small part of them.
 unset PYTHONDONTWRITEBYTECODE
+# A package that a later folder hides would still offer its plug-in, and no test needs any.
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 for packages in "$deps"/pypi/*/; do
     [[ -d $packages ]] || continue
     PATH=${packages}bin:$PATH

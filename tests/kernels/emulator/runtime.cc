@@ -57,8 +57,11 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
     return cudaSuccess;
 }
 
+extern "C" void cmocka_set_skip_filter(const char *pattern);
+
 // The programs that link the emulator test it alone, on the cases that it runs quickly.
 __attribute__((constructor)) static void choose_cases() {
     setenv("PM_TEST_DEVICE", "cuda", 1);
+    cmocka_set_skip_filter("* (cpu)");
     setenv("PM_TEST_SMALL", "1", 1);
 }

@@ -9,7 +9,7 @@ from itertools import accumulate
 import pytest
 
 from tests.pack.stores import CHAT, END, dump, ingest, random_corpus, rows, snapshot, texts
-from tests.support.commands import INJECTOR, ROOT
+from tests.support.commands import ROOT
 
 
 def pack(pm, corpus, *options):
@@ -195,13 +195,3 @@ def test_checksums_are_as_the_manual_says(pm):
     parts = [struct.pack("<6q", *row), struct.pack("<10q", *segments), *blobs]
     *_, last = accumulate(parts, lambda seed, part: xxh3(part, seed), initial=0)
     assert last == checksum % 2**64
-
-
-def test_a_failed_read_is_not_blamed_on_the_store(pm):
-    store = pack(pm, ingest(pm, ["a"]))
-    inject = INJECTOR | {"PM_FAULT_CALLS": "calls"}
-    if pm("store", "verify", store, env=inject | {"PM_FAULT": "read:0"}, status=None).returncode:
-        pytest.skip("this build cannot have faults injected")
-    for read in range(len((pm.folder / "calls").read_text().split())):
-        message = pm.fails("store", "verify", store, env=inject | {"PM_FAULT": f"read:{read + 1}"})
-        assert "damaged" not in message

@@ -188,7 +188,7 @@ static void run_operator(bool after_messages) {
 
 static void messages_arrive_in_order_with_the_operators(void **state) {
     (void)state;
-    if (count == 1 || count > MOST_RANKS) skip();
+    assert_in_range(count, 2, MOST_RANKS);
     pm_links *links = open_links();
     const int rank_sum = count * (count - 1) / 2;
     float values[MOST_RANKS * SLICE], own = (float)rank, received = -1;
@@ -308,6 +308,7 @@ int main(void) {
     mpi = pm_ranks_mpi(ranks);
     rank = pm_ranks_index(ranks);
     count = pm_ranks_count(ranks);
+    if (count == 1) cmocka_set_skip_filter("messages_*"); // test_launches.py runs it on three
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     pm_ranks_close(ranks);
     return failed;
