@@ -205,8 +205,9 @@ static void compare_last_document(rig *r, int64_t elements) {
     r->kernels->release(r->device, PM_DEVICE_MEMORY, packed.parameters);
     r->kernels->release(r->device, PM_DEVICE_MEMORY, packed.sums);
     r->kernels->release(r->device, PM_DEVICE_MEMORY, packed.factors);
+    // BLAS picks its kernel by a product's shape, so a row may round otherwise in a taller one.
     for (int i = 0; i < count; i++)
-        assert_close(errors[i], 0, r->device->is_gpu ? BF16_TOLERANCE : 0);
+        assert_close(errors[i], 0, r->device->is_gpu ? BF16_TOLERANCE : 1e-5);
 }
 
 static void small_batch(rig *r) {
@@ -220,7 +221,8 @@ static void past_two_billion_elements(rig *r) {
     const int64_t most_bytes_for_an_element = 24;
     size_t free_bytes = 0, total_bytes = 0;
     r->kernels->memory(r->device, &free_bytes, &total_bytes);
-    if (!r->device->is_gpu || free_bytes < (size_t)(elements * most_bytes_for_an_element)) skip();
+    if (!r->device->is_gpu || free_bytes < (size_t)(elements * most_bytes_for_an_element))
+        skip_without_gpu();
     rig_skip_if_large(elements);
     compare_last_document(r, elements);
 }
