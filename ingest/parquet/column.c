@@ -38,15 +38,15 @@ static uint32_t next_number(pm_runs *runs) {
     return (uint32_t)number;
 }
 
-static pm_value read_plain(pm_cursor *cursor, pm_value_type type) {
+static pm_parquet_value read_plain(pm_cursor *cursor, pm_value_type type) {
     bool wide = type == PM_VALUE_INT64 || type == PM_VALUE_DOUBLE;
-    pm_value value = {.bits = pm_cursor_number(cursor, wide ? 8 : 4)};
+    pm_parquet_value value = {.bits = pm_cursor_number(cursor, wide ? 8 : 4)};
     if (type == PM_VALUE_BYTES) value.bytes = pm_cursor_take(cursor, value.bits);
     return value;
 }
 
-static bool load_dictionary(pm_column *column, pm_error *err) {
-    pm_page *page = &column->page;
+static bool load_dictionary(pm_parquet_column *column, pm_error *err) {
+    pm_parquet_page *page = &column->page;
     if (page->encoding != PM_ENCODING_PLAIN && page->encoding != PM_ENCODING_OLD_DICTIONARY)
         return pm_fail_encoding(err, page->encoding);
     size_t count = (size_t)page->entries;
@@ -64,8 +64,8 @@ static bool load_dictionary(pm_column *column, pm_error *err) {
     return !page->values.failed || pm_fail_parquet(err, "a dictionary ends early");
 }
 
-static bool start_values(pm_column *column, pm_error *err) {
-    pm_page *page = &column->page;
+static bool start_values(pm_parquet_column *column, pm_error *err) {
+    pm_parquet_page *page = &column->page;
     pm_cursor *values = &page->values;
     bool is_boolean = column->field->type == PM_VALUE_BOOLEAN;
     if (page->encoding == PM_ENCODING_OLD_DICTIONARY) page->encoding = PM_ENCODING_DICTIONARY;
@@ -83,8 +83,8 @@ static bool start_values(pm_column *column, pm_error *err) {
     return true;
 }
 
-static bool next_page(pm_column *column, pm_error *err) {
-    pm_page *page = &column->page;
+static bool next_page(pm_parquet_column *column, pm_error *err) {
+    pm_parquet_page *page = &column->page;
     if (!pm_page_read(page, column->input, column->field, &column->chunk, &column->scratch, err))
         return false;
     if (page->kind == PM_PAGE_DICTIONARY && !load_dictionary(column, err)) return false;
@@ -100,7 +100,7 @@ static bool next_page(pm_column *column, pm_error *err) {
     return start_values(column, err);
 }
 
-bool pm_column_advance(pm_column *column, pm_error *err) {
+bool pm_column_advance(pm_parquet_column *column, pm_error *err) {
     const pm_parquet_field *field = column->field;
     column->repetition = column->definition = 0;
     while (column->page.entries == 0) {
@@ -117,7 +117,7 @@ bool pm_column_advance(pm_column *column, pm_error *err) {
     return true;
 }
 
-bool pm_column_start(pm_column *column, pm_column_chunk chunk, pm_error *err) {
+bool pm_column_start(pm_parquet_column *column, pm_column_chunk chunk, pm_error *err) {
     pm_value_type type = column->field->type;
     if (type == PM_VALUE_INT96 || type == PM_VALUE_FIXED_BYTES)
         return pm_fail(err, "the type %s is not implemented; write the file again without it",
@@ -128,7 +128,7 @@ bool pm_column_start(pm_column *column, pm_column_chunk chunk, pm_error *err) {
     return pm_column_advance(column, err);
 }
 
-bool pm_column_value(pm_column *column, pm_value *value, pm_error *err) {
+bool pm_column_value(pm_parquet_column *column, pm_parquet_value *value, pm_error *err) {
     pm_value_type type = column->field->type;
     pm_cursor *source = &column->indices.input;
     if (column->page.encoding == PM_ENCODING_DICTIONARY) {
@@ -139,7 +139,7 @@ bool pm_column_value(pm_column *column, pm_value *value, pm_error *err) {
         pm_cursor entry = {bytes + column->offsets[index], bytes + column->dictionary.size, false};
         *value = read_plain(&entry, type);
     } else if (type == PM_VALUE_BOOLEAN) {
-        *value = (pm_value){.bits = next_number(&column->indices)};
+        *value = (pm_parquet_value){.bits = next_number(&column->indices)};
     } else {
         source = &column->page.values;
         *value = read_plain(source, type);
@@ -147,7 +147,7 @@ bool pm_column_value(pm_column *column, pm_value *value, pm_error *err) {
     return !source->failed || pm_fail_parquet(err, "a page's values end early");
 }
 
-void pm_column_free(pm_column *column) {
+void pm_column_free(pm_parquet_column *column) {
     pm_buffer_free(&column->page.bytes);
     pm_buffer_free(&column->scratch);
     pm_buffer_free(&column->dictionary);

@@ -23,20 +23,20 @@ typedef struct {
     bool ended;
 
     pm_column_chunk chunk; // the pages not read yet
-    pm_page page;
+    pm_parquet_page page;
     pm_runs repetitions, definitions, indices;
     pm_buffer scratch, dictionary;
     uint32_t *offsets; // of each value in `dictionary`
     size_t offset_count, offset_capacity;
-} pm_column;
+} pm_parquet_column;
 
 typedef struct {
     uint64_t bits;   // of a number or a truth
     pm_cursor bytes; // of a string, until the column advances
-} pm_value;
+} pm_parquet_value;
 
-bool pm_column_start(pm_column *column, pm_column_chunk chunk, pm_error *err);
+bool pm_column_start(pm_parquet_column *column, pm_column_chunk chunk, pm_error *err);
 // For each entry whose definition level is the field's own: once, before advancing.
-bool pm_column_value(pm_column *column, pm_value *value, pm_error *err);
-bool pm_column_advance(pm_column *column, pm_error *err);
-void pm_column_free(pm_column *column);
+bool pm_column_value(pm_parquet_column *column, pm_parquet_value *value, pm_error *err);
+bool pm_column_advance(pm_parquet_column *column, pm_error *err);
+void pm_column_free(pm_parquet_column *column);

@@ -152,7 +152,7 @@ static bool decompress(int64_t codec, const char *from, size_t stored_size, char
 }
 
 // Version 2 keeps its levels uncompressed, in front of the values.
-static bool read_body(pm_page *page, const pm_parquet_input *input, pm_column_chunk *chunk,
+static bool read_body(pm_parquet_page *page, const pm_parquet_input *input, pm_column_chunk *chunk,
                       const page_header *header, pm_buffer *stored, pm_error *err) {
     uint64_t levels = (uint64_t)header->definition_bytes + (uint64_t)header->repetition_bytes;
     if (header->stored_size > chunk->size ||
@@ -177,14 +177,16 @@ static bool read_body(pm_page *page, const pm_parquet_input *input, pm_column_ch
 }
 
 // Version 1 puts a size before each kind of level that the field has.
-static bool take_sized_levels(pm_page *page, int64_t encoding, pm_cursor *levels, pm_error *err) {
+static bool take_sized_levels(pm_parquet_page *page, int64_t encoding, pm_cursor *levels,
+                              pm_error *err) {
     if (encoding != PM_ENCODING_RLE) return pm_fail_encoding(err, encoding);
     *levels = pm_cursor_take(&page->values, pm_cursor_number(&page->values, 4));
     return true;
 }
 
-bool pm_page_read(pm_page *page, const pm_parquet_input *input, const pm_parquet_field *field,
-                  pm_column_chunk *chunk, pm_buffer *scratch, pm_error *err) {
+bool pm_page_read(pm_parquet_page *page, const pm_parquet_input *input,
+                  const pm_parquet_field *field, pm_column_chunk *chunk, pm_buffer *scratch,
+                  pm_error *err) {
     page_header header = {0};
     if (!read_header(input, chunk, scratch, &header, err) ||
         !read_body(page, input, chunk, &header, scratch, err))

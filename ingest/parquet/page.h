@@ -17,10 +17,11 @@ typedef struct {
     int64_t kind, encoding, entries;
     pm_cursor repetitions, definitions, values; // the levels only in data pages
     pm_buffer bytes;
-} pm_page;
+} pm_parquet_page;
 
 // Takes the page off the front of `chunk`. `scratch` holds its compressed bytes meanwhile.
-bool pm_page_read(pm_page *page, const pm_parquet_input *input, const pm_parquet_field *field,
-                  pm_column_chunk *chunk, pm_buffer *scratch, pm_error *err);
+bool pm_page_read(pm_parquet_page *page, const pm_parquet_input *input,
+                  const pm_parquet_field *field, pm_column_chunk *chunk, pm_buffer *scratch,
+                  pm_error *err);
 
 bool pm_fail_encoding(pm_error *err, int64_t encoding);

@@ -17,7 +17,7 @@ struct pm_parquet {
     pm_footer footer;
     top_field *tops;
     pm_column_chunk *chunks;
-    pm_column **columns; // NULL for those never read
+    pm_parquet_column **columns; // NULL for those never read
     int64_t group_rows_left;
     pm_buffer *json; // of the row being read
     size_t json_limit;
@@ -32,7 +32,8 @@ pm_parquet *pm_parquet_open(const pm_parquet_input *input, pm_error *err) {
     size_t count = pm_parquet_field_count(parquet);
     parquet->tops = pm_allocate(count, sizeof *parquet->tops, err);
     parquet->chunks = pm_allocate(footer->column_count, sizeof *parquet->chunks, err);
-    parquet->columns = (pm_column **)pm_allocate(footer->column_count, sizeof(pm_column *), err);
+    parquet->columns =
+        (pm_parquet_column **)pm_allocate(footer->column_count, sizeof(pm_parquet_column *), err);
     if (!parquet->tops || !parquet->chunks || !parquet->columns) goto failed;
     for (size_t i = 0, index = 1; i < count; i++, index = footer->fields[index].end)
         parquet->tops[i].field = &footer->fields[index];
@@ -85,7 +86,7 @@ static bool put_key(pm_parquet *parquet, const char *name, bool first, pm_error 
            put(parquet, ":", err);
 }
 
-static bool check_entry(const pm_column *column, uint32_t repetition, uint32_t definition,
+static bool check_entry(const pm_parquet_column *column, uint32_t repetition, uint32_t definition,
                         pm_error *err) {
     return (!column->ended && column->repetition == repetition &&
             column->definition == definition) ||
@@ -97,7 +98,7 @@ static bool skip_absent(pm_parquet *parquet, const pm_parquet_field *field, uint
                         pm_error *err) {
     for (const pm_parquet_field *leaf = field; leaf < end_of(parquet, field); leaf++) {
         if (leaf->type == PM_VALUE_GROUP) continue;
-        pm_column *column = parquet->columns[leaf->column];
+        pm_parquet_column *column = parquet->columns[leaf->column];
         if (!check_entry(column, repetition, field->definition - 1, err) ||
             !pm_column_advance(column, err))
             return false;
@@ -107,8 +108,8 @@ static bool skip_absent(pm_parquet *parquet, const pm_parquet_field *field, uint
 
 static bool put_leaf(pm_parquet *parquet, const pm_parquet_field *field, uint32_t repetition,
                      pm_error *err) {
-    pm_column *column = parquet->columns[field->column];
-    pm_value value = {0};
+    pm_parquet_column *column = parquet->columns[field->column];
+    pm_parquet_value value = {0};
     if (!check_entry(column, repetition, field->definition, err) ||
         !pm_column_value(column, &value, err))
         return false;
@@ -138,7 +139,7 @@ static bool put_present(pm_parquet *parquet, const pm_parquet_field *field, uint
 
 static bool put_field(pm_parquet *parquet, const pm_parquet_field *field, uint32_t repetition,
                       pm_error *err) {
-    const pm_column *first = parquet->columns[field->column];
+    const pm_parquet_column *first = parquet->columns[field->column];
     bool repeated = field->presence == PM_FIELD_REPEATED;
     if (field->presence != PM_FIELD_REQUIRED && first->definition < field->definition)
         return skip_absent(parquet, field, repetition, err) &&
@@ -157,7 +158,7 @@ static bool start_columns(pm_parquet *parquet, const pm_parquet_field *top, pm_e
     for (const pm_parquet_field *leaf = top; leaf < end_of(parquet, top); leaf++) {
         if (leaf->child_count) continue;
         if (leaf->type == PM_VALUE_GROUP) return pm_fail_parquet(err, "a group has no fields");
-        pm_column **column = &parquet->columns[leaf->column];
+        pm_parquet_column **column = &parquet->columns[leaf->column];
         if (!*column) *column = pm_allocate(1, sizeof **column, err);
         if (!*column) return false;
         (*column)->input = &parquet->input;

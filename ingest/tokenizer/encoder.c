@@ -160,7 +160,7 @@ static bool cuts_between(pm_split_behavior behavior, bool left_matches, bool rig
 
 static bool run_split(pm_encoder *encoder, size_t index, const pm_text_piece *piece,
                       pm_error *err) {
-    const pm_split *split = &encoder->tokenizer->steps.items[index].split;
+    const pm_split_step *split = &encoder->tokenizer->steps.items[index].split;
     pm_match match = {0};
     size_t word = 0;
     bool left_matches = false;

@@ -23,7 +23,7 @@ typedef struct {
     pm_split_behavior behavior;
     bool inverted;
     pm_splitter splitter; // the same split by hand, if there is one
-} pm_split;
+} pm_split_step;
 
 typedef enum { PM_STEP_ADDED_TOKENS, PM_STEP_REWRITE, PM_STEP_SPLIT } pm_step_kind;
 
@@ -31,7 +31,7 @@ typedef struct {
     pm_step_kind kind;
     pm_added_tokens added;
     pm_rewrite rewrite;
-    pm_split split;
+    pm_split_step split;
 } pm_step;
 
 // Start from {0}.
