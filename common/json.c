@@ -1,5 +1,7 @@
 #include "common/json.h"
 
+#include <string.h>
+
 #include "common/files.h"
 
 enum { MAX_FILE_BYTES = 1 << 30 };
@@ -13,17 +15,24 @@ json_object *pm_json_read(const char *path, pm_error *err) {
     return value;
 }
 
-bool pm_json_write(const char *path, json_object *value, pm_error *err) {
-    int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+const char *pm_json_spell(json_object *value, int style, const char *place, pm_error *err) {
     size_t size = 0;
-    const char *text = json_object_to_json_string_length(value, style, &size);
+    const char *text =
+        json_object_to_json_string_length(value, style | JSON_C_TO_STRING_NOSLASHESCAPE, &size);
     // json-c silently leaves out what it has no memory for.
-    json_object *read_back = text ? pm_json_parse(text, size, path, err) : NULL;
+    json_object *read_back = text ? pm_json_parse(text, size, place, err) : NULL;
     bool is_whole = read_back && json_object_equal(value, read_back);
     json_object_put(read_back);
-    if (!is_whole) return pm_fail(err, "%s: out of memory", path);
+    if (!is_whole) pm_fail(err, "%s: out of memory", place);
+    return is_whole ? text : NULL;
+}
+
+bool pm_json_write(const char *path, json_object *value, pm_error *err) {
+    const char *text =
+        pm_json_spell(value, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED, path, err);
+    if (!text) return false;
     pm_output *output = pm_output_open(path, err);
-    bool ok = output && pm_output_write(output, text, size, err) &&
+    bool ok = output && pm_output_write(output, text, strlen(text), err) &&
               pm_output_write(output, "\n", 1, err) && pm_output_commit(output, err);
     pm_output_close(output);
     return ok;

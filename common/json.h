@@ -11,6 +11,8 @@
 json_object *pm_json_parse(const char *text, size_t size, const char *place, pm_error *err);
 json_object *pm_json_read(const char *path, pm_error *err);
 bool pm_json_write(const char *path, json_object *value, pm_error *err); // indented, atomic
+// The value as text, which it owns. `style` holds json-c's JSON_C_TO_STRING_ flags.
+const char *pm_json_spell(json_object *value, int style, const char *place, pm_error *err);
 
 // The member, or NULL if `object` is no object, lacks the key or holds another type there.
 json_object *pm_json_member(json_object *object, const char *key, json_type type);

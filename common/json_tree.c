@@ -74,7 +74,11 @@ static inline bool add_node(parser *self, pm_node_type type, const char *start, 
         !pm_reserve(&tree->nodes, &tree->capacity, tree->count + 1, sizeof(pm_node), self->err))
         return false;
     tree->nodes[tree->count++] = (pm_node){(uint32_t)(start - tree->text),
-                                           (uint32_t)(self->at - start), 1, (uint8_t)type, escaped};
+                                           (uint32_t)(self->at - start),
+                                           1,
+                                           (uint8_t)type,
+                                           escaped,
+                                           false};
     return true;
 }
 

@@ -25,6 +25,7 @@ typedef struct {
     uint32_t nodes;       // this one and all within it
     uint8_t type;
     bool escaped;
+    bool used; // a member's value that pm_node_member has given out
 } pm_node;
 
 // Start from {0}. The root is nodes[0].

@@ -82,5 +82,6 @@ pm_node *pm_node_member(pm_json_tree *tree, pm_node *object, pm_view key) {
         pm_view text = pm_node_text(tree, name);
         if (text.size == key.size && memcmp(text.data, key.data, key.size) == 0) found = name + 1;
     }
+    if (found) found->used = true;
     return found;
 }

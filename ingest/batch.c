@@ -29,6 +29,8 @@ void pm_batch_clear(pm_record_batch *batch) {
     batch->path.size = batch->text.size = batch->blobs.size = 0;
     batch->masks.size = batch->reasons.size = 0;
     batch->record_count = batch->document_count = batch->reject_count = 0;
+    batch->unused_keys = (pm_key_list){0};
+    batch->fields_found = 0;
     memset(batch->tallies, 0, sizeof batch->tallies);
 }
 

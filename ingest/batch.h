@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     char delimiter;
     size_t column_count;
-    size_t columns[2]; // those of the wanted fields
+    size_t columns[PM_MOST_FIELDS]; // those of the wanted fields
 } pm_table_layout;
 
 typedef struct {
@@ -45,6 +45,7 @@ typedef struct {
     pm_buffer text;
     pm_record *records;
     size_t record_count, record_capacity;
+    pm_key_list unused_keys; // the columns that are not read; a worker adds the records' keys
 
     // Filled by a worker.
     pm_batch_document *documents;
@@ -55,6 +56,7 @@ typedef struct {
     size_t reject_count, reject_capacity;
     pm_buffer reasons;
     int64_t tallies[PM_TALLY_KINDS]; // those that only a worker can count
+    int64_t fields_found;            // a bit for each repeated field that some record had
 } pm_record_batch;
 
 bool pm_batch_add_record(pm_record_batch *batch, size_t start, size_t size, int64_t line,

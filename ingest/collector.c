@@ -138,6 +138,8 @@ bool pm_collect(pm_collector *collector, const pm_record_batch *batch, pm_error 
         return false;
     for (pm_tally tally = 0; tally < PM_TALLY_KINDS; tally++)
         collector->state.tallies[tally] += batch->tallies[tally];
+    pm_key_list_add_lines(&collector->state.unused_keys, batch->unused_keys.text);
+    collector->state.fields_found |= batch->fields_found;
     collector->state.next = (pm_input_place){batch->place.input, batch->place.batch + 1};
     if (!commit_if_due(collector, err)) return false;
     collector->torn = false;

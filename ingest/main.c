@@ -14,12 +14,13 @@
 enum { MOST_DEFAULT_THREADS = 24, MOST_THREADS = 1024, MOST_SHARDS = 1000000 };
 
 static pm_ingest_settings settings = {.shard_count = 1};
-static int format, chat_style = -1, on_error;
+static int format, chat_style = -1, on_error, special_tokens;
 static int64_t threads, vocab_size;
 static const char *shard;
 static bool as_json;
 
 static const char *const on_error_names[] = {"fail", "skip", NULL};
+static const char *const special_tokens_names[] = {"text", "parse", NULL};
 
 static const pm_option options[] = {
     {"output", PM_OPTION_PATH, &settings.output, "FILE", "The corpus store to write.", 'o',
@@ -27,17 +28,22 @@ static const pm_option options[] = {
     {"tokenizer", PM_OPTION_PATH, &settings.tokenizer, "FILE|DIR|NAME|bytes",
      .help =
          "A tokenizer.json, its folder, or a model in the Hugging Face cache (default: bytes)."},
-    {"field", PM_OPTION_TEXT, &settings.field, "PATH",
-     .help = "The field that holds the text, such as messages[].content (default: text)."},
-    {"prompt-field", PM_OPTION_TEXT, &settings.prompt_field, "PATH",
-     .help = "The field that holds a prompt, which is read but not learned."},
-    {"completion-field", PM_OPTION_TEXT, &settings.completion_field, "PATH",
-     .help = "The field that holds the answer to that prompt."},
+    {"field", PM_OPTION_LIST, &settings.fields, "PATH",
+     .help = "The field that holds the text, such as messages[].content; repeat it to join several "
+             "with blank lines (default: text)."},
+    {"prompt-field", PM_OPTION_LIST, &settings.prompt_fields, "PATH",
+     .help = "The field that holds a prompt, which is read but not learned; may repeat."},
+    {"completion-field", PM_OPTION_LIST, &settings.completion_fields, "PATH",
+     .help = "The field that holds the answer to that prompt; may repeat."},
     {"chat", PM_OPTION_CHOICE, &chat_style, .choices = pm_chat_style_names,
      .help = "Read conversations, spell them in this style, and learn only the answers."},
     {"bare", PM_OPTION_FLAG, &settings.bare, .help = "Add no start or end token."},
     {"eos-token", PM_OPTION_TEXT, &settings.eos_token, "TOKEN",
      .help = "The token that ends each document (default: the tokenizer's own)."},
+    {"special-tokens", PM_OPTION_CHOICE, &special_tokens, .choices = special_tokens_names,
+     .help = "A special token's spelling in the data stays text, or is parsed (default: text)."},
+    {"add-token", PM_OPTION_LIST, &settings.added_tokens, "TEXT",
+     .help = "Add this special token to the tokenizer; may repeat."},
     {"vocab-size", PM_OPTION_INT, &vocab_size, "N", .min = 1, .max = INT32_MAX,
      .help = "For records of input_ids that have no tokenizer: how many ids there are."},
     {"format", PM_OPTION_CHOICE, &format, .choices = pm_format_names,
@@ -85,25 +91,30 @@ static bool parse_shard(pm_error *err) {
 }
 
 static bool check_conflicts(pm_error *err) {
+    bool has_field = settings.fields.count > 0, has_prompt = settings.prompt_fields.count > 0;
     const struct {
         bool found;
         const char *message;
     } conflicts[] = {
         {!*settings.output || strcmp(settings.output, "-") == 0,
          "-o needs the name of a file, such as corpus.db"},
-        {!settings.prompt_field != !settings.completion_field,
+        {has_prompt != (settings.completion_fields.count > 0),
          "--prompt-field and --completion-field go together: give both"},
-        {settings.prompt_field && (settings.field || settings.chat_style),
+        {has_prompt && (has_field || settings.chat_style),
          "--prompt-field and --completion-field take the place of --field and --chat: give one "
          "way"},
         {vocab_size > 0 && (settings.tokenizer || settings.eos_token),
          "--vocab-size is for ids with no tokenizer: leave out either it, or --tokenizer and "
          "--eos-token"},
-        {vocab_size > 0 && (settings.prompt_field || settings.chat_style),
+        {vocab_size > 0 && (has_prompt || settings.chat_style),
          "--chat and --prompt-field need a --tokenizer, not --vocab-size"},
+        {vocab_size > 0 && (settings.added_tokens.count > 0 || settings.parse_specials),
+         "--add-token and --special-tokens parse need a --tokenizer, not --vocab-size"},
+        {settings.fields.count > 1 && (settings.chat_style || vocab_size > 0),
+         "only texts can be joined: with --chat or --vocab-size, give --field once"},
         {settings.bare && settings.eos_token && chat_style != PM_CHAT_ZEPHYR,
          "--bare adds no end token: leave out either it or --eos-token"},
-        {pm_is_plain_text(settings.format) && (settings.field || pm_needs_fields(&settings)),
+        {pm_is_plain_text(settings.format) && (has_field || pm_needs_fields(&settings)),
          "plain text has no fields: --format text, lines and paragraphs take no --field, "
          "--prompt-field, --chat or --vocab-size"},
     };
@@ -119,12 +130,10 @@ static bool settle(const pm_operands *operands, pm_error *err) {
     settings.format = (pm_record_format)format;
     settings.chat_style = chat_style < 0 ? NULL : pm_chat_style_names[chat_style];
     settings.skip_errors = on_error == 1;
+    settings.parse_specials = special_tokens == 1;
     settings.vocab_size = (int32_t)vocab_size;
     settings.threads = threads > 0 ? (int)threads : PM_MIN(pm_core_count(), MOST_DEFAULT_THREADS);
-    return parse_shard(err) && check_conflicts(err) &&
-           pm_check_field_path("--field", settings.field, err) &&
-           pm_check_field_path("--prompt-field", settings.prompt_field, err) &&
-           pm_check_field_path("--completion-field", settings.completion_field, err) &&
+    return parse_shard(err) && check_conflicts(err) && pm_check_field_paths(&settings, err) &&
            (!settings.encoding || pm_check_encoding(settings.encoding, err));
 }
 

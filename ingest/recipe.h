@@ -11,7 +11,7 @@ char *pm_make_recipe(const pm_document_rules *rules, const pm_input_files *input
 
 typedef enum {
     PM_RECIPE_SAME,
-    PM_RECIPE_UNSURE, // files of the same sizes were touched, moved or copied, or a pipe is read
+    PM_RECIPE_UNSURE, // files of the same sizes were touched, moved or copied; a pipe; older rules
     PM_RECIPE_OTHER_INPUT,
     PM_RECIPE_OTHER_OPTIONS,
 } pm_recipe_match;

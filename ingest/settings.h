@@ -5,10 +5,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/options.h"
+
 enum {
     PM_RECORD_LIMIT_MIB = 256,
     PM_RECORD_LIMIT_BYTES = PM_RECORD_LIMIT_MIB << 20,
     PM_ARCHIVE_DEPTH_LIMIT = 4,
+    PM_MOST_FIELDS = 16,
 };
 
 typedef enum {
@@ -31,11 +34,13 @@ typedef struct {
 
     pm_record_format format;
     const char *encoding;
-    const char *field, *prompt_field, *completion_field, *chat_style;
+    pm_text_list fields, prompt_fields, completion_fields; // PM_MOST_FIELDS in all
+    const char *chat_style;
 
     const char *tokenizer, *eos_token;
     int32_t vocab_size; // of ids that come with no tokenizer; else 0
-    bool bare;
+    pm_text_list added_tokens;
+    bool bare, parse_specials;
 
     bool dedup, skip_errors, force;
     int64_t shard_index, shard_count;
@@ -47,28 +52,19 @@ typedef struct {
 #define PM_SHAREGPT_FIELD "conversations"
 #define PM_SYSTEM_FIELD "system"
 
-// The fields that a record must have: the text, or the prompt and the completion.
+// The fields that are read: the parts of the text, or those of the prompt and of the completion.
 typedef struct {
-    const char *names[2];
-    const char *options[2]; // that a message about each should name
+    const char *names[PM_MOST_FIELDS];
+    const char *options[PM_MOST_FIELDS]; // that a message about each should name
     size_t count;
+    size_t prompt_count; // the first so many are the prompt's
 } pm_wanted_fields;
 
-static inline pm_wanted_fields pm_fields_wanted(const pm_ingest_settings *settings) {
-    if (settings->prompt_field)
-        return (pm_wanted_fields){{settings->prompt_field, settings->completion_field},
-                                  {"--prompt-field", "--completion-field"},
-                                  2};
-    const char *fallback = settings->chat_style ? PM_MESSAGES_FIELD : "text";
-    if (settings->vocab_size > 0) fallback = PM_IDS_FIELD;
-    return (pm_wanted_fields){{settings->field ? settings->field : fallback},
-                              {settings->chat_style ? "--chat" : "--field"},
-                              1};
-}
+pm_wanted_fields pm_fields_wanted(const pm_ingest_settings *settings);
 
 // Whether only records with fields will do, and plain text will not.
 static inline bool pm_needs_fields(const pm_ingest_settings *settings) {
-    return settings->prompt_field || settings->chat_style || settings->vocab_size > 0;
+    return settings->prompt_fields.count > 0 || settings->chat_style || settings->vocab_size > 0;
 }
 
 static inline bool pm_is_plain_text(pm_record_format format) {

@@ -24,6 +24,10 @@ static bool print_json(const pm_ingest_settings *settings, const pm_ingest_outco
     pm_json_put_int(&json, "vocab_size", facts->tokenizer.vocab_size);
     for (pm_tally tally = 0; tally < PM_TALLY_KINDS; tally++)
         pm_json_put_int(&json, pm_tally_name(tally), tallies[tally]);
+    pm_json_open_array(&json, "unused_keys");
+    const char *keys = pm_corpus_final_state(corpus)->unused_keys.text;
+    for (pm_view key; pm_next_key(&keys, &key);) pm_json_put_bytes(&json, NULL, key.data, key.size);
+    pm_json_close_array(&json);
     pm_json_put_int(&json, "resumed_documents", outcome->resumed_documents);
     pm_json_put_int(&json, "threads", settings->threads);
     pm_json_put_real(&json, "seconds", outcome->seconds);
@@ -72,6 +76,26 @@ static bool describe_losses(pm_corpus *corpus, pm_buffer *text, pm_error *err) {
     return true;
 }
 
+static bool describe_specials(const pm_ingest_settings *settings, const pm_corpus_state *state,
+                              pm_buffer *text, pm_error *err) {
+    int64_t count = state->tallies[PM_TALLY_SPECIAL_SPELLINGS];
+    if (count == 0) return true;
+    if (settings->parse_specials)
+        return describe_count(text, "parsed ", count, "special token", " in the text\n", err);
+    return describe_count(text, "kept ", count, "special token spelling",
+                          " as text; --special-tokens parse would make tokens of them\n", err);
+}
+
+static bool describe_unused_keys(const pm_corpus_state *state, pm_buffer *text, pm_error *err) {
+    const char *keys = state->unused_keys.text, *before = "keys not used: ";
+    for (pm_view key; pm_next_key(&keys, &key); before = ", ") {
+        if (!pm_buffer_printf(text, err, "%s%.*s%s", before, (int)key.size, key.data,
+                              *keys ? "" : "\n"))
+            return false;
+    }
+    return true;
+}
+
 static bool describe(const pm_ingest_settings *settings, const pm_ingest_outcome *outcome,
                      pm_corpus *corpus, pm_buffer *text, pm_error *err) {
     const pm_corpus_facts *facts = pm_corpus_describe(corpus);
@@ -93,7 +117,7 @@ static bool describe(const pm_ingest_settings *settings, const pm_ingest_outcome
     if (ok && settings->format == PM_FORMAT_AUTO && tallies[PM_TALLY_TEXT_SOURCES] > 0)
         ok = describe_count(text, "read ", tallies[PM_TALLY_TEXT_SOURCES], "plain text file",
                             " whole; --format lines or paragraphs would split them\n", err);
-    return ok;
+    return ok && describe_unused_keys(pm_corpus_final_state(corpus), text, err);
 }
 
 bool pm_print_ingest_summary(const pm_ingest_settings *settings, const pm_ingest_outcome *outcome,
@@ -101,6 +125,7 @@ bool pm_print_ingest_summary(const pm_ingest_settings *settings, const pm_ingest
     pm_corpus *corpus = pm_corpus_open(settings->output, err);
     pm_buffer text = {0};
     bool ok = corpus && (as_json || describe(settings, outcome, corpus, &text, err)) &&
+              describe_specials(settings, pm_corpus_final_state(corpus), &text, err) &&
               describe_losses(corpus, &text, err);
     if (ok && as_json && outcome->up_to_date) pm_note("%s is up to date", settings->output);
     // Beside JSON, what was lost is still said in words.

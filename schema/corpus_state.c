@@ -1,5 +1,6 @@
 #include "schema/corpus_state.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -20,6 +21,7 @@ const char *pm_tally_name(pm_tally tally) {
         [PM_TALLY_REJECTS] = "rejects",
         [PM_TALLY_INVALID_UTF8] = "invalid_utf8",
         [PM_TALLY_LONE_SURROGATES] = "lone_surrogates",
+        [PM_TALLY_SPECIAL_SPELLINGS] = "special_spellings",
     };
     return names[tally];
 }
@@ -60,11 +62,34 @@ bool pm_corpus_save_state(pm_database *database, const pm_corpus_state *state, p
            pm_meta_put(database, "chain_low", pm_int((int64_t)state->chain.low), err) &&
            pm_meta_put(database, "next_input", pm_int(state->next.input), err) &&
            pm_meta_put(database, "next_batch", pm_int(state->next.batch), err) &&
+           pm_meta_put(database, "rules_revision", pm_int(state->recipe.revision), err) &&
+           pm_meta_put(database, "unused_keys", pm_text(state->unused_keys.text), err) &&
+           pm_meta_put(database, "fields_found", pm_int(state->fields_found), err) &&
            pm_meta_put(database, "input_failed", pm_int(state->input_failed), err);
 }
 
 static bool load_count(pm_database *database, const char *key, int64_t *count, pm_error *err) {
     return pm_meta_int(database, key, 0, INT64_MAX / 2, count, err);
+}
+
+// For a key that earlier versions did not write.
+static bool load_later_count(pm_database *database, const char *key, int64_t *count,
+                             pm_error *err) {
+    char *text = NULL;
+    *count = 0;
+    bool ok =
+        pm_meta_find(database, key, &text, err) && (!text || load_count(database, key, count, err));
+    free(text);
+    return ok;
+}
+
+static bool load_unused_keys(pm_database *database, pm_key_list *list, pm_error *err) {
+    char *text = NULL;
+    *list = (pm_key_list){0};
+    if (!pm_meta_find(database, "unused_keys", &text, err)) return false;
+    if (text) pm_key_list_add_lines(list, text);
+    free(text);
+    return true;
 }
 
 static bool load_bits(pm_database *database, const char *key, uint64_t *bits, pm_error *err) {
@@ -73,7 +98,11 @@ static bool load_bits(pm_database *database, const char *key, uint64_t *bits, pm
 
 bool pm_corpus_load_state(pm_database *database, pm_corpus_state *state, pm_error *err) {
     for (pm_tally tally = 0; tally < PM_TALLY_KINDS; tally++) {
-        if (!load_count(database, pm_tally_name(tally), &state->tallies[tally], err)) return false;
+        const char *key = pm_tally_name(tally);
+        if (!(tally > PM_TALLY_LONE_SURROGATES
+                  ? load_later_count(database, key, &state->tallies[tally], err)
+                  : load_count(database, key, &state->tallies[tally], err)))
+            return false;
     }
     int64_t input_failed = 0;
     bool ok = pm_meta_digest(database, "options_digest", state->recipe.options, err) &&
@@ -83,6 +112,9 @@ bool pm_corpus_load_state(pm_database *database, pm_corpus_state *state, pm_erro
               load_bits(database, "chain_low", &state->chain.low, err) &&
               load_count(database, "next_input", &state->next.input, err) &&
               load_count(database, "next_batch", &state->next.batch, err) &&
+              load_later_count(database, "rules_revision", &state->recipe.revision, err) &&
+              load_unused_keys(database, &state->unused_keys, err) &&
+              load_later_count(database, "fields_found", &state->fields_found, err) &&
               load_count(database, "input_failed", &input_failed, err);
     state->input_failed = input_failed != 0;
     return ok;

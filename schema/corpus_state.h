@@ -4,6 +4,7 @@
 
 #include "common/memory.h"
 #include "schema/corpus.h"
+#include "schema/key_list.h"
 
 typedef enum {
     PM_TALLY_SOURCES,
@@ -18,6 +19,8 @@ typedef enum {
     PM_TALLY_REJECTS,
     PM_TALLY_INVALID_UTF8,
     PM_TALLY_LONE_SURROGATES,
+    // A store of version 0.1.0 lacks those from here on, and they read as 0.
+    PM_TALLY_SPECIAL_SPELLINGS,
     PM_TALLY_KINDS,
 } pm_tally;
 
@@ -28,6 +31,7 @@ typedef struct {
     char options[33];
     char input_sizes[33];
     char input_stamps[33]; // paths, inodes and times
+    int64_t revision;      // of the rules by which records become documents; 0 in version 0.1.0
 } pm_corpus_recipe;
 
 // A place in the input: a file in the sorted list, and a batch of records in that file.
@@ -42,6 +46,8 @@ typedef struct {
     pm_content_hash chain; // over the documents so far, in order
     pm_input_place next;   // all before it is in the store
     bool input_failed;     // the last run ended at bad input
+    pm_key_list unused_keys;
+    int64_t fields_found; // a bit for each repeated field that some record had
 } pm_corpus_state;
 
 // Counts the document, and adds its hash, length and kind to the chain.

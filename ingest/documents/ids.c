@@ -1,10 +1,19 @@
 #include "ingest/documents/ids.h"
 
-#include "ingest/records/fields.h"
+enum { IGNORED_LABEL = -100 };
 
-enum { IGNORED_LABEL = -100, PADDING = 2 };
+// What the companions say about a token.
+enum { MASKED = 1, UNLABELLED = 2, PADDING = 4, STARTS_DOCUMENT = 8 };
 
-// `attention_mask` comes last: padding outranks the other masks.
+typedef struct {
+    const pm_json_tree *tree;
+    const pm_tokens *tokens;
+    uint8_t *marks;
+    bool has_boundaries;
+    const char *name;     // of the companion that is being read
+    const pm_node *items; // likewise
+    size_t item_count;
+} id_row;
 
 static bool read_list(const pm_json_tree *tree, pm_node *list, int32_t vocab_size,
                       pm_tokens *tokens, pm_error *err) {
@@ -28,62 +37,184 @@ static bool read_list(const pm_json_tree *tree, pm_node *list, int32_t vocab_siz
     return true;
 }
 
-static bool apply_labels(const pm_json_tree *tree, const pm_node *labels, const pm_tokens *tokens,
-                         char *mask, pm_error *err) {
-    for (size_t i = 0; i < tokens->count; i++) {
+// Masks are also written as true and false, or as 1.0 and 0.0.
+static bool read_whole(const id_row *row, size_t index, int64_t *value) {
+    pm_node item = row->items[index];
+    const char *text = row->tree->text + item.start;
+    *value = *text == 't';
+    if (item.type == PM_NODE_BOOLEAN) return true;
+    if (item.type == PM_NODE_NUMBER && item.size > 2 && memcmp(text + item.size - 2, ".0", 2) == 0)
+        item.size -= 2;
+    return pm_node_integer(row->tree, &item, value);
+}
+
+static bool read_count(const id_row *row, size_t index, int64_t *value, pm_error *err) {
+    return (read_whole(row, index, value) && *value >= 0) ||
+           pm_fail_record(err, "item %zu of \"%s\" is not a whole number from 0 up", index + 1,
+                          row->name);
+}
+
+static bool apply_labels(id_row *row, pm_error *err) {
+    for (size_t i = 0; i < row->item_count; i++) {
         int64_t label = 0;
-        if (!pm_node_integer(tree, &labels[i], &label) ||
-            (label != IGNORED_LABEL && label != tokens->ids[i]))
+        if (!pm_node_integer(row->tree, &row->items[i], &label) ||
+            (label != IGNORED_LABEL && label != row->tokens->ids[i]))
             return pm_fail_record(err,
                                   "label %zu is neither -100 nor the id at its place (%d). Labels "
                                   "must not be shifted.",
-                                  i + 1, tokens->ids[i]);
-        if (label == IGNORED_LABEL) mask[i] = 0;
+                                  i + 1, row->tokens->ids[i]);
+        if (label == IGNORED_LABEL) row->marks[i] |= UNLABELLED;
     }
     return true;
 }
 
-static bool apply_flags(const pm_json_tree *tree, const char *name, const pm_node *flags,
-                        size_t count, char *mask, pm_error *err) {
-    char cleared = strcmp(name, "attention_mask") == 0 ? PADDING : 0;
-    for (size_t i = 0; i < count; i++) {
-        int64_t flag = tree->text[flags[i].start] == 't';
-        if (flags[i].type != PM_NODE_BOOLEAN &&
-            (!pm_node_integer(tree, &flags[i], &flag) || flag < 0 || flag > 1))
-            return pm_fail_record(err, "item %zu of \"%s\" is neither 0 nor 1", i + 1, name);
-        if (!flag) mask[i] = cleared;
+static bool apply_mask(id_row *row, pm_error *err) {
+    for (size_t i = 0; i < row->item_count; i++) {
+        int64_t flag = 0;
+        if (!read_whole(row, i, &flag) || flag < 0 || flag > 1)
+            return pm_fail_record(err, "item %zu of \"%s\" is neither 0 nor 1", i + 1, row->name);
+        if (!flag) row->marks[i] |= MASKED;
     }
     return true;
 }
 
-static void drop_padding(pm_tokens *tokens, pm_buffer *mask) {
+// Some packers number the documents here: 1, 1, 2, 2, 2, 0.
+static bool apply_attention(id_row *row, pm_error *err) {
+    int64_t number = 0, last = 0;
+    for (size_t i = 0; i < row->item_count; i++) {
+        if (!read_count(row, i, &number, err)) return false;
+        if (number == 0) {
+            row->marks[i] |= PADDING;
+            continue;
+        }
+        if (last > 0 && number != last) {
+            row->marks[i] |= STARTS_DOCUMENT;
+            row->has_boundaries = true;
+        }
+        last = number;
+    }
+    return true;
+}
+
+static bool apply_positions(id_row *row, pm_error *err) {
+    int64_t position = 0, last = -1;
+    row->has_boundaries = true;
+    for (size_t i = 0; i < row->item_count; i++) {
+        if (row->marks[i] & PADDING) continue;
+        if (!read_count(row, i, &position, err)) return false;
+        if (last >= 0 && position > last + 1)
+            return pm_fail_record(err,
+                                  "item %zu of \"%s\" jumps from %lld to %lld. A position goes up "
+                                  "by 1, or falls back where a document begins.",
+                                  i + 1, row->name, (long long)last, (long long)position);
+        if (position <= last) row->marks[i] |= STARTS_DOCUMENT;
+        last = position;
+    }
+    return true;
+}
+
+static bool apply_indices(id_row *row, pm_error *err) {
+    int64_t index = 0, last = -1;
+    row->has_boundaries = true;
+    for (size_t i = 0; i < row->item_count; i++) {
+        if (row->marks[i] & PADDING) continue;
+        if (!read_count(row, i, &index, err)) return false;
+        if (index != last) row->marks[i] |= STARTS_DOCUMENT;
+        last = index;
+    }
+    return true;
+}
+
+// The lengths may count the padding, or leave it out.
+static bool apply_lengths(id_row *row, pm_error *err) {
+    size_t count = row->tokens->count, unpadded = 0, sum = 0;
+    int64_t length = 0;
+    row->has_boundaries = true;
+    for (size_t i = 0; i < count; i++) unpadded += !(row->marks[i] & PADDING);
+    for (size_t i = 0; i < row->item_count && sum <= count; i++) {
+        if (!read_count(row, i, &length, err)) return false;
+        sum += (size_t)length;
+    }
+    if (sum != count && sum != unpadded)
+        return pm_fail_record(err, "\"%s\" does not add up to the number of ids (%zu)", row->name,
+                              count);
+    for (size_t i = 0, place = 0; i < row->item_count && place < count; i++) {
+        row->marks[place] |= STARTS_DOCUMENT;
+        for (read_whole(row, i, &length); length > 0; place++)
+            length -= sum == count || !(row->marks[place] & PADDING);
+    }
+    return true;
+}
+
+// The names are those of pm_ids_companions. Padding is known before the boundaries are read.
+static const struct {
+    const char *name;
+    bool (*apply)(id_row *, pm_error *);
+} companions[] = {
+    {"labels", apply_labels},
+    {"loss_mask", apply_mask},
+    {"completion_mask", apply_mask},
+    {"assistant_masks", apply_mask},
+    {"attention_mask", apply_attention},
+    {"position_ids", apply_positions},
+    {"seq_idx", apply_indices},
+    {"seq_lengths", apply_lengths},
+};
+
+static bool apply_companion(id_row *row, size_t which, const pm_node *list, pm_error *err) {
+    bool one_per_id = companions[which].apply != apply_lengths;
+    row->name = companions[which].name;
+    row->items = list + 1;
+    row->item_count = list->nodes - 1;
+    if (list->type == PM_NODE_LIST && (!one_per_id || row->item_count == row->tokens->count))
+        return companions[which].apply(row, err);
+    if (!one_per_id)
+        return pm_fail_record(err, "\"%s\" is %s, not a list", row->name, pm_node_describe(list));
+    return pm_fail_record(err, "\"%s\" is not a list as long as the ids (%zu)", row->name,
+                          row->tokens->count);
+}
+
+static void drop_padding(pm_tokens *tokens, uint8_t *marks) {
     size_t kept = 0;
+    uint8_t carried = 0;
     for (size_t i = 0; i < tokens->count; i++) {
-        if (mask->data[i] == PADDING) continue;
+        carried |= marks[i] & STARTS_DOCUMENT;
+        if (marks[i] & PADDING) continue;
         tokens->ids[kept] = tokens->ids[i];
-        mask->data[kept++] = mask->data[i];
+        marks[kept++] = marks[i] | carried;
+        carried = 0;
     }
-    tokens->count = mask->size = kept;
+    tokens->count = kept;
+}
+
+// Packers give each document's first token the label -100, since nothing comes before it to predict
+// it from. That is no mask, so the label counts only where the second token has it too.
+static void forgive_first_labels(uint8_t *marks, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0 && !(marks[i] & STARTS_DOCUMENT)) continue;
+        if (i + 1 == count || (marks[i + 1] & (STARTS_DOCUMENT | UNLABELLED)) != UNLABELLED)
+            marks[i] &= (uint8_t)~UNLABELLED;
+    }
 }
 
 bool pm_read_ids(pm_json_tree *tree, pm_node *record, pm_node *list, int32_t vocab_size,
-                 pm_tokens *tokens, pm_buffer *mask, pm_error *err) {
+                 pm_tokens *tokens, pm_buffer *mask, pm_buffer *starts, pm_error *err) {
     if (!read_list(tree, list, vocab_size, tokens, err) ||
-        !pm_reserve(&mask->data, &mask->capacity, tokens->count + 1, 1, err))
+        !pm_reserve(&mask->data, &mask->capacity, tokens->count + 1, 1, err) ||
+        !pm_reserve(&starts->data, &starts->capacity, tokens->count + 1, 1, err))
         return false;
-    mask->size = tokens->count;
-    memset(mask->data, 1, mask->size);
-    for (const char *const *name = pm_ids_companions; record && *name; name++) {
-        pm_node *other = pm_node_member(tree, record, pm_view_of(*name));
-        if (!other || other->type == PM_NODE_NULL) continue;
-        if (other->type != PM_NODE_LIST || other->nodes != list->nodes)
-            return pm_fail_record(err, "\"%s\" is not a list as long as the ids (%zu)", *name,
-                                  tokens->count);
-        if (!(name == pm_ids_companions
-                  ? apply_labels(tree, other + 1, tokens, mask->data, err)
-                  : apply_flags(tree, *name, other + 1, tokens->count, mask->data, err)))
+    id_row row = {.tree = tree, .tokens = tokens, .marks = memset(mask->data, 0, tokens->count)};
+    for (size_t i = 0; record && i < PM_COUNT(companions); i++) {
+        pm_node *other = pm_node_member(tree, record, pm_view_of(companions[i].name));
+        if (other && other->type != PM_NODE_NULL && !apply_companion(&row, i, other, err))
             return false;
     }
-    if (memchr(mask->data, PADDING, mask->size)) drop_padding(tokens, mask);
+    drop_padding(tokens, row.marks);
+    if (row.has_boundaries) forgive_first_labels(row.marks, tokens->count);
+    mask->size = starts->size = tokens->count;
+    for (size_t i = 0; i < tokens->count; i++) {
+        starts->data[i] = (char)(i > 0 && (row.marks[i] & STARTS_DOCUMENT));
+        row.marks[i] = !(row.marks[i] & (MASKED | UNLABELLED));
+    }
     return true;
 }

@@ -28,12 +28,22 @@ static bool describe_chat(pm_document_rules *rules, pm_tokenizer_choices choices
     return ok;
 }
 
+static pm_tokenizer *open_tokenizer(const pm_ingest_settings *settings, pm_error *err) {
+    const pm_text_list *added = &settings->added_tokens;
+    pm_tokenizer *given =
+        pm_tokenizer_open(settings->tokenizer ? settings->tokenizer : "bytes", err);
+    if (!given || added->count == 0) return given;
+    pm_tokenizer *extended = pm_tokenizer_extend(given, added->items, added->count, err);
+    pm_tokenizer_close(given);
+    return extended;
+}
+
 bool pm_document_rules_make(const pm_ingest_settings *settings, pm_document_rules *rules,
                             pm_error *err) {
     *rules = (pm_document_rules){.settings = settings};
     if (settings->vocab_size > 0)
         return describe_bare_ids(settings->vocab_size, &rules->record, err);
-    rules->tokenizer = pm_tokenizer_open(settings->tokenizer ? settings->tokenizer : "bytes", err);
+    rules->tokenizer = open_tokenizer(settings, err);
     if (!rules->tokenizer) return false;
     pm_tokenizer_choices choices = {settings->eos_token, settings->bare, settings->chat_style,
                                     NULL};

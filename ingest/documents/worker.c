@@ -5,6 +5,7 @@
 #include "common/utf8.h"
 #include "ingest/documents/ids.h"
 #include "ingest/documents/messages.h"
+#include "ingest/documents/text.h"
 #include "ingest/records/cutters.h"
 #include "ingest/records/fields.h"
 #include "ingest/records/mend.h"
@@ -27,7 +28,8 @@ struct pm_worker {
     pm_field_values values;
     pm_conversation conversation;
     pm_tokens tokens;
-    pm_buffer mask, mended;
+    pm_joined_text prompt, text;
+    pm_buffer mask, starts, mended;
 };
 
 pm_worker *pm_worker_new(const pm_document_rules *rules, pm_error *err) {
@@ -42,7 +44,10 @@ static void free_scratch(pm_worker *worker) {
     free((void *)worker->values.nodes);
     pm_conversation_free(&worker->conversation);
     pm_tokens_free(&worker->tokens);
+    pm_buffer_free(&worker->prompt.copy);
+    pm_buffer_free(&worker->text.copy);
     pm_buffer_free(&worker->mask);
+    pm_buffer_free(&worker->starts);
     pm_buffer_free(&worker->mended);
     *worker = (pm_worker){.rules = worker->rules, .wanted = worker->wanted};
 }
@@ -59,16 +64,16 @@ static bool count_empty(pm_worker *worker) {
     return true;
 }
 
-// Adds `tokens` to the batch. `mask` is empty, or has a byte for each.
-static bool keep_document(pm_worker *worker, pm_error *err) {
+// Adds `length` of `tokens` to the batch. `mask` is empty, or has a byte for each token.
+static bool keep_tokens(pm_worker *worker, size_t first, size_t length, pm_error *err) {
     pm_record_batch *batch = worker->batch;
-    size_t length = worker->tokens.count;
     if (length == 0) return count_empty(worker);
+    const int32_t *ids = worker->tokens.ids + first;
     int token_bytes = pm_token_bytes(worker->rules->record.vocab_size);
-    bool masked = worker->mask.size > 0 && memchr(worker->mask.data, 0, length);
-    const uint8_t *mask = masked ? (const uint8_t *)worker->mask.data : NULL;
+    bool masked = worker->mask.size > 0 && memchr(worker->mask.data + first, 0, length);
+    const uint8_t *mask = masked ? (const uint8_t *)worker->mask.data + first : NULL;
     pm_batch_document document = {worker->line,
-                                  pm_hash_document(worker->tokens.ids, mask, length),
+                                  pm_hash_document(ids, mask, length),
                                   length,
                                   batch->blobs.size,
                                   batch->masks.size,
@@ -79,45 +84,41 @@ static bool keep_document(pm_worker *worker, pm_error *err) {
                     sizeof document, err) ||
         (masked && !pm_buffer_append(&batch->masks, mask, length, err)))
         return false;
-    pm_encode_tokens(worker->tokens.ids, length, token_bytes,
-                     batch->blobs.data + batch->blobs.size);
+    pm_encode_tokens(ids, length, token_bytes, batch->blobs.data + batch->blobs.size);
     batch->blobs.size = blobs_end;
     batch->documents[batch->document_count++] = document;
     return true;
 }
 
-static bool add_framing_token(pm_worker *worker, int32_t id, pm_error *err) {
-    return id < 0 || pm_tokens_append(&worker->tokens, id, err);
+// For what the encoder has just made.
+static bool keep_document(pm_worker *worker, pm_error *err) {
+    worker->batch->tallies[PM_TALLY_SPECIAL_SPELLINGS] += pm_encoder_take_specials(worker->encoder);
+    return keep_tokens(worker, 0, worker->tokens.count, err);
 }
 
-static bool encode(pm_worker *worker, pm_view text, pm_error *err) {
-    worker->batch->tallies[PM_TALLY_TEXT_BYTES] += (int64_t)text.size;
-    return pm_encode(worker->encoder, text.data, text.size, &worker->tokens, err);
-}
-
-// The prompt, which may be NULL, is encoded alone, as it will be when the model is asked.
+// `prompt` may be NULL.
 static bool add_text(pm_worker *worker, const pm_view *prompt, pm_view text, pm_error *err) {
-    const pm_tokenizer_record *record = &worker->rules->record;
-    pm_buffer *mask = &worker->mask;
     if (text.size == 0) return count_empty(worker);
     if (!worker->encoder)
         return pm_fail_record(err,
                               "this is text, but --vocab-size takes only ids. Give --tokenizer.");
-    worker->tokens.count = mask->size = 0;
-    if (!add_framing_token(worker, record->start_token, err) ||
-        (prompt && !encode(worker, *prompt, err)))
-        return false;
-    size_t prompt_length = worker->tokens.count;
-    if (!encode(worker, text, err) || !add_framing_token(worker, record->end_token, err))
-        return false;
-    if (prompt) {
-        if (!pm_reserve(&mask->data, &mask->capacity, worker->tokens.count + 1, 1, err))
-            return false;
-        mask->size = worker->tokens.count;
-        memset(mask->data, 0, prompt_length);
-        memset(mask->data + prompt_length, 1, mask->size - prompt_length);
-    }
-    return keep_document(worker, err);
+    worker->batch->tallies[PM_TALLY_TEXT_BYTES] +=
+        (int64_t)(text.size + (prompt ? prompt->size : 0));
+    return pm_encode_document(worker->rules, worker->encoder, prompt, text, &worker->tokens,
+                              &worker->mask, err) &&
+           keep_document(worker, err);
+}
+
+// Adds to the prompt or the text, whichever the wanted field `which` is a part of.
+static bool join_part(pm_worker *worker, size_t which, pm_view part, pm_error *err) {
+    worker->batch->fields_found |= INT64_C(1) << which;
+    return pm_join_part(which < worker->wanted.prompt_count ? &worker->prompt : &worker->text, part,
+                        err);
+}
+
+static bool add_joined(pm_worker *worker, pm_error *err) {
+    const pm_view *prompt = worker->wanted.prompt_count > 0 ? &worker->prompt.text : NULL;
+    return add_text(worker, prompt, worker->text.text, err);
 }
 
 // ---- JSON records
@@ -128,9 +129,17 @@ static bool add_ids(pm_worker *worker, pm_node *record, pm_node *list, pm_error 
     if (!rules->settings->tokenizer && rules->settings->vocab_size == 0)
         return pm_fail_record(err, "the record holds token ids. Give the --tokenizer that made "
                                    "them, or --vocab-size; or name its text with --field.");
-    return pm_read_ids(&worker->tree, record, list, rules->record.vocab_size, &worker->tokens,
-                       &worker->mask, err) &&
-           keep_document(worker, err);
+    if (!pm_read_ids(&worker->tree, record, list, rules->record.vocab_size, &worker->tokens,
+                     &worker->mask, &worker->starts, err))
+        return false;
+    const char *starts = worker->starts.data;
+    size_t count = worker->tokens.count, first = 0;
+    for (const char *next;
+         count > 0 && (next = memchr(starts + first + 1, 1, count - first - 1));) {
+        if (!keep_tokens(worker, first, (size_t)(next - starts) - first, err)) return false;
+        first = (size_t)(next - starts);
+    }
+    return keep_tokens(worker, first, count - first, err);
 }
 
 static bool read_text(pm_worker *worker, pm_node *node, const char *path, pm_view *text,
@@ -169,17 +178,37 @@ static bool add_field_values(pm_worker *worker, pm_node *record, pm_error *err) 
     return true;
 }
 
-static bool add_pair(pm_worker *worker, pm_node *record, pm_error *err) {
-    pm_view texts[2];
-    for (size_t which = 0; which < 2; which++) {
-        const char *path = worker->wanted.names[which];
-        if (!find_wanted(worker, record, which, err)) return false;
-        if (worker->values.count != 1)
+// Joins the wanted fields from `first` up to `end`. Of several, a record may lack all but one.
+static bool join_fields(pm_worker *worker, pm_node *record, size_t first, size_t end,
+                        pm_error *err) {
+    const pm_wanted_fields *wanted = &worker->wanted;
+    const pm_field_values *values = &worker->values;
+    bool repeats = end - first > 1, found = false;
+    for (size_t which = first; which < end; which++) {
+        const char *path = wanted->names[which], *option = wanted->options[which];
+        if (!pm_find_field(&worker->tree, record, path, repeats ? NULL : option, &worker->values,
+                           err))
+            return false;
+        if (!repeats && values->count != 1)
             return pm_fail_record(err, "the field \"%s\" gives %zu values, but %s needs one", path,
-                                  worker->values.count, worker->wanted.options[which]);
-        if (!read_text(worker, worker->values.nodes[0], path, &texts[which], err)) return false;
+                                  values->count, option);
+        for (size_t i = 0; i < values->count; i++) {
+            pm_view part;
+            if (!read_text(worker, values->nodes[i], path, &part, err) ||
+                !join_part(worker, which, part, err))
+                return false;
+            found = true;
+        }
     }
-    return add_text(worker, &texts[0], texts[1], err);
+    return found || first == end || find_wanted(worker, record, first, err);
+}
+
+// Fills the worker's `prompt` and `text`.
+static bool read_joined(pm_worker *worker, pm_node *record, pm_error *err) {
+    const pm_wanted_fields *wanted = &worker->wanted;
+    worker->prompt.text.size = worker->text.text.size = 0;
+    return join_fields(worker, record, 0, wanted->prompt_count, err) &&
+           join_fields(worker, record, wanted->prompt_count, wanted->count, err);
 }
 
 static bool add_conversation(pm_worker *worker, pm_node *record, pm_node *list, pm_error *err) {
@@ -194,7 +223,7 @@ static bool add_conversation(pm_worker *worker, pm_node *record, pm_node *list, 
 }
 
 static bool add_conversations(pm_worker *worker, pm_node *record, pm_error *err) {
-    if (!worker->rules->settings->field) {
+    if (worker->rules->settings->fields.count == 0) {
         pm_node *messages = pm_node_member(&worker->tree, record, pm_view_of(PM_MESSAGES_FIELD));
         pm_node *sharegpt = pm_node_member(&worker->tree, record, pm_view_of(PM_SHAREGPT_FIELD));
         if (sharegpt && (!messages || messages->type == PM_NODE_NULL))
@@ -210,8 +239,9 @@ static bool add_conversations(pm_worker *worker, pm_node *record, pm_error *err)
 static bool add_json_record(pm_worker *worker, pm_node *record, pm_error *err) {
     const pm_ingest_settings *settings = worker->rules->settings;
     if (settings->chat_style) return add_conversations(worker, record, err);
-    if (settings->prompt_field) return add_pair(worker, record, err);
-    if (record->type == PM_NODE_STRING && !settings->field)
+    if (worker->wanted.count > 1)
+        return read_joined(worker, record, err) && add_joined(worker, err);
+    if (record->type == PM_NODE_STRING && settings->fields.count == 0)
         return add_text(worker, NULL, pm_node_text(&worker->tree, record), err);
     pm_node *ids = pm_takes_ids(settings)
                        ? pm_node_member(&worker->tree, record, pm_view_of(PM_IDS_FIELD))
@@ -224,12 +254,13 @@ static bool add_json_record(pm_worker *worker, pm_node *record, pm_error *err) {
 // What a bad record is rolled back to.
 typedef struct {
     size_t documents;
-    int64_t empty, text_bytes;
+    int64_t empty, text_bytes, special_spellings;
 } batch_mark;
 
 static batch_mark mark_batch(const pm_record_batch *batch) {
     return (batch_mark){batch->document_count, batch->tallies[PM_TALLY_EMPTY],
-                        batch->tallies[PM_TALLY_TEXT_BYTES]};
+                        batch->tallies[PM_TALLY_TEXT_BYTES],
+                        batch->tallies[PM_TALLY_SPECIAL_SPELLINGS]};
 }
 
 // Turns the fault in `err` into a reject, if it is the record's.
@@ -239,6 +270,8 @@ static bool reject(pm_worker *worker, batch_mark mark, pm_error *err) {
     batch->document_count = mark.documents;
     batch->tallies[PM_TALLY_EMPTY] = mark.empty;
     batch->tallies[PM_TALLY_TEXT_BYTES] = mark.text_bytes;
+    batch->tallies[PM_TALLY_SPECIAL_SPELLINGS] = mark.special_spellings;
+    if (worker->encoder) pm_encoder_take_specials(worker->encoder);
     return pm_batch_add_reject(batch, worker->line, err->message, err);
 }
 
@@ -248,7 +281,10 @@ static bool add_json_value(pm_worker *worker, pm_error *err) {
     pm_node *record = root->type == PM_NODE_LIST ? root + 1 : root;
     for (; record < pm_node_after(root); record = pm_node_after(record)) {
         batch_mark mark = mark_batch(worker->batch);
-        if (!add_json_record(worker, record, err) && !reject(worker, mark, err)) return false;
+        if (add_json_record(worker, record, err))
+            pm_list_unused_keys(&worker->tree, record, &worker->batch->unused_keys);
+        else if (!reject(worker, mark, err))
+            return false;
     }
     return true;
 }
@@ -271,12 +307,16 @@ static bool add_json(pm_worker *worker, char *text, size_t size, pm_error *err) 
 }
 
 static bool add_row(pm_worker *worker, char *row, size_t size, pm_error *err) {
-    pm_view cells[2] = {{0}};
-    bool blank = false, is_pair = worker->wanted.count == 2;
-    if (!pm_read_row(row, size, &worker->batch->table, worker->wanted.count, cells, &blank, err))
-        return false;
-    return blank ? count_empty(worker)
-                 : add_text(worker, is_pair ? cells : NULL, cells[is_pair], err);
+    pm_view cells[PM_MOST_FIELDS];
+    size_t count = worker->wanted.count;
+    bool blank = false;
+    if (!pm_read_row(row, size, &worker->batch->table, count, cells, &blank, err)) return false;
+    if (blank) return count_empty(worker);
+    worker->prompt.text.size = worker->text.text.size = 0;
+    for (size_t which = 0; which < count; which++) {
+        if (!join_part(worker, which, cells[which], err)) return false;
+    }
+    return add_joined(worker, err);
 }
 
 static bool add_record(pm_worker *worker, const pm_record *record, pm_error *err) {
@@ -304,6 +344,7 @@ bool pm_worker_run(pm_worker *worker, pm_record_batch *batch, pm_error *err) {
     if (rules->tokenizer && !worker->encoder && batch->record_count > 0) {
         worker->encoder = pm_encoder_new(rules->tokenizer, err);
         if (!worker->encoder) return false;
+        if (rules->settings->parse_specials) pm_encoder_parse_specials(worker->encoder);
     }
     worker->batch = batch;
     worker->tree.lone_surrogates = 0;

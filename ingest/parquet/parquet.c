@@ -72,6 +72,10 @@ void pm_parquet_select(pm_parquet *parquet, size_t field) {
     parquet->tops[field].selected = true;
 }
 
+bool pm_parquet_is_selected(const pm_parquet *parquet, size_t field) {
+    return parquet->tops[field].selected;
+}
+
 static const pm_parquet_field *end_of(const pm_parquet *parquet, const pm_parquet_field *field) {
     return parquet->footer.fields + field->end;
 }

@@ -28,6 +28,7 @@ int64_t pm_parquet_row_count(const pm_parquet *parquet);
 size_t pm_parquet_field_count(const pm_parquet *parquet);
 const char *pm_parquet_field_name(const pm_parquet *parquet, size_t field);
 void pm_parquet_select(pm_parquet *parquet, size_t field);
+bool pm_parquet_is_selected(const pm_parquet *parquet, size_t field);
 
 // Appends the next row to `json` as one object on one line, without a newline. Lists become arrays,
 // structs objects and nulls null. The bytes of strings are not checked for valid UTF-8. A row whose

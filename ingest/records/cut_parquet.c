@@ -62,7 +62,7 @@ static bool fail_no_column(const pm_parquet *parquet, const char *path, const ch
 }
 
 static bool select_columns(pm_parquet *parquet, const pm_ingest_settings *settings, pm_error *err) {
-    if (settings->chat_style && !settings->field) {
+    if (settings->chat_style && settings->fields.count == 0) {
         select_column(parquet, PM_SYSTEM_FIELD);
         if (select_column(parquet, PM_SHAREGPT_FIELD) && !select_column(parquet, PM_MESSAGES_FIELD))
             return true;
@@ -79,12 +79,20 @@ static bool select_columns(pm_parquet *parquet, const pm_ingest_settings *settin
     return true;
 }
 
+static void list_unused_columns(const pm_parquet *parquet, pm_key_list *unused) {
+    for (size_t field = 0; field < pm_parquet_field_count(parquet); field++) {
+        if (!pm_parquet_is_selected(parquet, field))
+            pm_key_list_add(unused, pm_view_of(pm_parquet_field_name(parquet, field)));
+    }
+}
+
 static bool send_rows(pm_feed *feed, pm_parquet *parquet, int64_t unread_bytes, pm_error *err) {
     int64_t rows = pm_parquet_row_count(parquet), row = 0, bytes_before = feed->input_bytes_read;
     do {
         pm_record_batch *batch = pm_feed_batch(feed, err);
         if (!batch) return false;
         batch->format = PM_FORMAT_PARQUET;
+        if (row == 0) list_unused_columns(parquet, &batch->unused_keys);
         while (row < rows && batch->text.size < PM_BATCH_BYTES) {
             size_t start = batch->text.size;
             feed->fault_line = ++row;

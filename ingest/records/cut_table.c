@@ -30,6 +30,17 @@ static bool is_header_again(const table_cutter *self, pm_view row, pm_header_mat
            pm_match_header(row, self->layout.delimiter, self->wanted, match);
 }
 
+static void list_unused_columns(const table_cutter *self, pm_view header, pm_key_list *unused) {
+    pm_cell_walk walk = {header, self->layout.delimiter, false};
+    size_t column = 0;
+    for (pm_cell cell; pm_next_cell(&walk, &cell); column++) {
+        size_t field = 0;
+        while (field < self->wanted.count && self->layout.columns[field] != column) field++;
+        if (field == self->wanted.count && !pm_is_blank(cell.text))
+            pm_key_list_add(unused, cell.text);
+    }
+}
+
 static bool cut_rows(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err) {
     table_cutter *self = (table_cutter *)cutter;
     batch->table = self->layout;
@@ -42,6 +53,7 @@ static bool cut_rows(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_
         if (is_header_again(self, row, &match)) {
             if (batch->record_count > 0) return true; // a batch has one layout
             batch->table = self->layout = match.layout;
+            list_unused_columns(self, row, &batch->unused_keys);
         } else if (!pm_is_blank(row) &&
                    !pm_batch_add_record(batch, start, row.size, cutter->line, err)) {
             return false;

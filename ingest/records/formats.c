@@ -82,7 +82,8 @@ static pm_record_format guess_format(const pm_ingest_settings *settings, pm_reco
         return json_layout(head, by_name);
     if (by_name == PM_FORMAT_CSV || by_name == PM_FORMAT_TSV) return by_name;
     if (looks_like_table(settings, head)) return PM_FORMAT_CSV;
-    if (settings->field || pm_needs_fields(settings)) return named ? PM_FORMAT_CSV : PM_FORMAT_AUTO;
+    if (settings->fields.count > 0 || pm_needs_fields(settings))
+        return named ? PM_FORMAT_CSV : PM_FORMAT_AUTO;
     return named ? PM_FORMAT_TEXT : by_name;
 }
 
@@ -110,7 +111,7 @@ bool pm_choose_format(const pm_ingest_settings *settings, pm_view name, bool nam
     if (settings->format == PM_FORMAT_AUTO)
         choice->format = guess_format(settings, by_name, named, head);
     if (choice->format == PM_FORMAT_AUTO)
-        choice->passed_over = settings->field || pm_needs_fields(settings)
+        choice->passed_over = settings->fields.count > 0 || pm_needs_fields(settings)
                                   ? "not records with fields"
                                   : "not named as data; --format text would take it";
     return true;

@@ -21,7 +21,8 @@ bool pm_read_row(char *row, size_t size, const pm_table_layout *layout, size_t w
 typedef struct {
     pm_table_layout layout;
     size_t named_columns;
-    bool ambiguous; // two columns answer to one name
+    size_t found;          // the wanted fields before the first that it lacks
+    const char *ambiguous; // a name that two columns answer to, or NULL
 } pm_header_match;
 
 bool pm_match_header(pm_view row, char delimiter, pm_wanted_fields wanted, pm_header_match *match);

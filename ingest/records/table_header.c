@@ -25,8 +25,8 @@ static likeness compare_name(pm_view cell, const char *name) {
 }
 
 bool pm_match_header(pm_view row, char delimiter, pm_wanted_fields wanted, pm_header_match *match) {
-    likeness best[2] = {NAME_DIFFERS, NAME_DIFFERS};
-    bool tied[2] = {false, false};
+    likeness best[PM_MOST_FIELDS] = {NAME_DIFFERS};
+    bool tied[PM_MOST_FIELDS] = {false};
     pm_cell_walk walk = {row, delimiter, false};
     *match = (pm_header_match){.layout.delimiter = delimiter};
     size_t column = 0;
@@ -42,8 +42,11 @@ bool pm_match_header(pm_view row, char delimiter, pm_wanted_fields wanted, pm_he
         }
     }
     match->layout.column_count = column;
-    match->ambiguous = tied[0] || tied[1];
-    return best[0] != NAME_DIFFERS && (wanted.count == 1 || best[1] != NAME_DIFFERS);
+    for (size_t i = wanted.count; i-- > 0;) {
+        if (tied[i]) match->ambiguous = wanted.names[i];
+    }
+    while (match->found < wanted.count && best[match->found] != NAME_DIFFERS) match->found++;
+    return match->found == wanted.count;
 }
 
 // Moves `*rest` past its first row. A row that the head cuts short is taken as it is.
@@ -116,9 +119,7 @@ static bool fail_no_header(pm_view head, char likely_delimiter, pm_wanted_fields
     pm_cell_walk values = {0}, names = guess_header(head, likely_delimiter, &values.rest);
     values.delimiter = names.delimiter;
     pm_header_match match;
-    pm_wanted_fields first = {.names = {wanted.names[0]}, .count = 1};
-    size_t missing =
-        wanted.count > 1 && pm_match_header(names.rest, names.delimiter, first, &match);
+    size_t missing = pm_match_header(names.rest, names.delimiter, wanted, &match) ? 0 : match.found;
     pm_field_census census = {.wanted = pm_view_of(wanted.names[missing])};
     for (pm_cell name, value; pm_next_cell(&names, &name);)
         pm_census_add(&census, name.text, pm_next_cell(&values, &value) ? value.text.size : 0);
@@ -131,8 +132,8 @@ bool pm_find_header(pm_view head, char likely_delimiter, pm_wanted_fields wanted
     if (!search_delimiters(head, likely_delimiter, wanted, header))
         return fail_no_header(head, likely_delimiter, wanted, err);
     return !header->match.ambiguous ||
-           pm_fail(err, "the header has two columns of the wanted name (\"%s\"%s). Rename one.",
-                   wanted.names[0], wanted.count > 1 ? " or its partner" : "");
+           pm_fail(err, "the header has two columns of the wanted name (\"%s\"). Rename one.",
+                   header->match.ambiguous);
 }
 
 // Prose has the word "text" between commas now and then, but not followed by rows as wide, and not

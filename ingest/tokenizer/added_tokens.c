@@ -53,7 +53,6 @@ bool pm_added_tokens_insert(pm_added_tokens *set, const uint8_t *spelling, size_
     }
     if (!set->nodes[last].ends_token) set->nodes[last].token = token;
     set->nodes[last].ends_token = true;
-    set->any_ordinary |= !token.special;
     return true;
 }
 
@@ -116,8 +115,7 @@ static bool is_space(const uint8_t *text) {
 }
 
 bool pm_added_tokens_next(const pm_added_tokens *set, const pm_text_piece *piece,
-                          pm_added_match *match) {
-    if (!piece->marks && !set->any_ordinary) return false;
+                          pm_user_specials *specials, pm_added_match *match) {
     const uint8_t *text = piece->text;
     const pm_added_token *token = NULL;
     size_t start = 0, end = match->resume;
@@ -126,8 +124,10 @@ bool pm_added_tokens_next(const pm_added_tokens *set, const pm_text_piece *piece
         if (start == piece->size) return false;
         end = start + 1;
         token = longest_at(set, piece, start, &end);
-        if (token && token->special && (pm_marks_of(piece, start, end) & PM_MARK_USER))
-            token = NULL;
+        if (token && token->special && (pm_marks_of(piece, start, end) & PM_MARK_USER)) {
+            specials->count++;
+            if (!specials->parsed) token = NULL;
+        }
     }
     match->spelled = start;
     match->resume = end;

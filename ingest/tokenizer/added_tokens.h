@@ -23,7 +23,6 @@ typedef struct {
     bool mixed;
     uint8_t run_sizes[PM_LONGEST_RUN + 1];
     pm_added_token run_tokens[PM_LONGEST_RUN + 1];
-    bool any_ordinary; // some token is not special
 } pm_added_tokens;
 
 // `spelling` must not be empty.
@@ -37,7 +36,13 @@ typedef struct {
     size_t spelled, resume; // the spelling itself; the search goes on at its end
 } pm_added_match;
 
+// The spellings of special tokens that touch a user's text.
+typedef struct {
+    bool parsed; // else they are passed over
+    int64_t count;
+} pm_user_specials;
+
 // Moves `match`, which starts from {0}, to the next token: the leftmost, and of those the longest.
-// A special token that touches a user's text is passed over. Returns false after the last.
+// Returns false after the last.
 bool pm_added_tokens_next(const pm_added_tokens *set, const pm_text_piece *piece,
-                          pm_added_match *match);
+                          pm_user_specials *specials, pm_added_match *match);

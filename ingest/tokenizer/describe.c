@@ -1,29 +1,50 @@
 // Chooses a document's end token, and writes the configuration that is saved with a model.
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-#include "common/json.h"
+#include "common/tokenizer_config.h"
 #include "ingest/tokenizer/tokenizer_private.h"
 
-// A configuration gives a token as its spelling, or as an object with that as its content.
-static const char *configured_token(json_object *config, const char *key) {
-    json_object *token = pm_json_member(config, key, json_type_object);
-    return token ? pm_json_text(token, "content", NULL) : pm_json_text(config, key, NULL);
+// The end tokens that transformers' classes assume, by how a class's or a model type's name begins.
+static const char *class_end_token(const char *name) {
+    static const struct {
+        const char *name, *token;
+    } classes[] = {
+        {"llama", "</s>"},         {"codellama", "</s>"},
+        {"mistral", "</s>"},       {"mixtral", "</s>"},
+        {"roberta", "</s>"},       {"bart", "</s>"},
+        {"gemma", "<eos>"},        {"gpt", "<|endoftext|>"},
+        {"qwen", "<|endoftext|>"}, {"cohere", "<|END_OF_TURN_TOKEN|>"},
+    };
+    for (size_t i = 0; i < PM_COUNT(classes); i++) {
+        if (strncasecmp(name, classes[i].name, strlen(classes[i].name)) == 0)
+            return classes[i].token;
+    }
+    return NULL;
 }
 
-// -1 if nothing names one and the vocabulary has neither of the usual ones.
+static int32_t usual_end_token(const pm_tokenizer *tokenizer, json_object *config) {
+    const char *const spellings[] = {class_end_token(pm_json_text(config, "tokenizer_class", "")),
+                                     pm_tokenizer_spelling(tokenizer, tokenizer->last_token),
+                                     "<|endoftext|>", "</s>"};
+    int32_t id = -1;
+    for (size_t i = 0; id < 0 && i < PM_COUNT(spellings); i++)
+        id = spellings[i] ? pm_tokenizer_find(tokenizer, spellings[i]) : -1;
+    return id;
+}
+
+// -1 if nothing names one and the vocabulary has none of the usual ones.
 static bool choose_end_token(const pm_tokenizer *tokenizer, const char *chosen, json_object *config,
                              int32_t *id, pm_error *err) {
-    const char *spelling = chosen ? chosen : configured_token(config, "eos_token");
-    *id = pm_tokenizer_find(tokenizer, spelling ? spelling : "<|endoftext|>");
-    if (*id >= 0) return true;
-    if (spelling)
-        return pm_fail(err,
-                       "%s: the end token \"%s\"%s is not in the vocabulary; name one that is "
-                       "with --eos-token",
-                       tokenizer->name, spelling, chosen ? "" : " of tokenizer_config.json");
-    *id = pm_tokenizer_find(tokenizer, "</s>");
-    return true;
+    const char *spelling = chosen ? chosen : pm_configured_token(config, "eos_token");
+    *id = spelling ? pm_tokenizer_find(tokenizer, spelling) : usual_end_token(tokenizer, config);
+    return *id >= 0 || !spelling ||
+           pm_fail(err,
+                   "%s: the end token \"%s\"%s is not in the vocabulary; name one that is with "
+                   "--eos-token, or add it with --add-token",
+                   tokenizer->name, spelling,
+                   chosen ? "" : " of tokenizer_config.json or special_tokens_map.json");
 }
 
 static void put_token(pm_json_writer *writer, const char *key, const pm_tokenizer *tokenizer,
@@ -33,7 +54,7 @@ static void put_token(pm_json_writer *writer, const char *key, const pm_tokenize
 
 static void keep_token(pm_json_writer *writer, const char *key, const pm_tokenizer *tokenizer,
                        json_object *config) {
-    const char *spelling = configured_token(config, key);
+    const char *spelling = pm_configured_token(config, key);
     if (spelling) put_token(writer, key, tokenizer, pm_tokenizer_find(tokenizer, spelling));
 }
 
@@ -49,11 +70,14 @@ static char *write_config(const pm_tokenizer *tokenizer, json_object *config, in
     pm_json_put_text(&writer, NULL, "attention_mask");
     pm_json_close_array(&writer);
     put_token(&writer, "bos_token", tokenizer, tokenizer->start_token);
+    if (tokenizer->start_token < 0) keep_token(&writer, "bos_token", tokenizer, config);
     put_token(&writer, "eos_token", tokenizer, end_token);
     keep_token(&writer, "pad_token", tokenizer, config);
     keep_token(&writer, "unk_token", tokenizer, config);
-    if (!chat_template) chat_template = pm_json_text(config, "chat_template", NULL);
-    if (chat_template) pm_json_put_text(&writer, "chat_template", chat_template);
+    if (chat_template)
+        pm_json_put_text(&writer, "chat_template", chat_template);
+    else
+        pm_copy_chat_template(&writer, config);
     pm_json_close_object(&writer);
     return pm_json_finish(&writer, err);
 }

@@ -17,6 +17,7 @@ struct pm_encoder {
     pm_matcher *matcher;
     pm_rewrite_space spaces[PM_MOST_STEPS];
     pm_buffer joined, marks, token_bytes;
+    pm_user_specials specials;
     pm_tokens *tokens; // those of the running call
     pm_buffer *mask;   // likewise, or NULL
 };
@@ -58,6 +59,16 @@ void pm_encoder_free(pm_encoder *encoder) {
     pm_word_cache_free(encoder->cache);
     pm_matcher_free(encoder->matcher);
     free(encoder);
+}
+
+void pm_encoder_parse_specials(pm_encoder *encoder) {
+    encoder->specials.parsed = true;
+}
+
+int64_t pm_encoder_take_specials(pm_encoder *encoder) {
+    int64_t count = encoder->specials.count;
+    encoder->specials.count = 0;
+    return count;
 }
 
 // Without a pattern a whole text is one word. Cutting it where no token can lie makes it cacheable.
@@ -130,7 +141,8 @@ static bool run_added_tokens(pm_encoder *encoder, size_t index, const pm_text_pi
                              pm_error *err) {
     const pm_added_tokens *set = &encoder->tokenizer->steps.items[index].added;
     size_t done = 0;
-    for (pm_added_match match = {0}; pm_added_tokens_next(set, piece, &match); done = match.end) {
+    for (pm_added_match match = {0}; pm_added_tokens_next(set, piece, &encoder->specials, &match);
+         done = match.end) {
         if (done < match.start &&
             !run_steps(encoder, index + 1, pm_part_of(piece, done, match.start), err))
             return false;
@@ -203,16 +215,24 @@ static bool encode(pm_encoder *encoder, const char *text, const char *marks, siz
                            .readable = size,
                            .marks = (const uint8_t *)marks,
                            .starts_text = true};
-    bool ok = (pm_is_utf8(text, size) || pm_fail(err, "the text is not valid UTF-8")) &&
-              run_steps(encoder, 0, piece, err) &&
-              pm_flush_words(encoder->cache, encoder->tokens, err);
+    bool ok =
+        run_steps(encoder, 0, piece, err) && pm_flush_words(encoder->cache, encoder->tokens, err);
     pm_drop_words(encoder->cache);
     if (size > KEPT_TEXT_BYTES) free_scratch(encoder);
     return ok;
 }
 
+static bool check_utf8(const char *text, size_t size, pm_error *err) {
+    return pm_is_utf8(text, size) || pm_fail(err, "the text is not valid UTF-8");
+}
+
 bool pm_encode(pm_encoder *encoder, const char *text, size_t size, pm_tokens *tokens,
                pm_error *err) {
+    return check_utf8(text, size, err) && pm_encode_utf8(encoder, text, size, tokens, err);
+}
+
+bool pm_encode_utf8(pm_encoder *encoder, const char *text, size_t size, pm_tokens *tokens,
+                    pm_error *err) {
     encoder->tokens = tokens;
     encoder->mask = NULL;
     return encode(encoder, text, NULL, size, err);
@@ -233,5 +253,6 @@ bool pm_encode_spans(pm_encoder *encoder, const pm_span *spans, size_t count, pm
     }
     encoder->tokens = tokens;
     encoder->mask = mask;
-    return encode(encoder, joined->data, marks->data, joined->size, err);
+    return check_utf8(joined->data, joined->size, err) &&
+           encode(encoder, joined->data, marks->data, joined->size, err);
 }

@@ -5,7 +5,7 @@
 
 #include "common/files.h"
 #include "common/hub_cache.h"
-#include "common/json.h"
+#include "common/tokenizer_config.h"
 #include "ingest/tokenizer/tokenizer.h"
 #include "ingest/tokenizer/unicode.h"
 
@@ -102,14 +102,12 @@ static char *find_in_folder(const char *folder, pm_error *err) {
     return NULL;
 }
 
-// Leaves `config` empty if there is none beside `file`.
-static bool read_config(const char *file, pm_buffer *config, pm_error *err) {
+static char *read_config_beside(const char *file, pm_error *err) {
     const char *slash = strrchr(file, '/');
-    int folder_size = slash ? (int)(slash + 1 - file) : 0;
-    char *path = pm_format(err, "%.*stokenizer_config.json", folder_size, file);
-    bool ok = path && (!pm_path_exists(path) || read_text(path, config, err));
-    free(path);
-    return ok;
+    char *folder = slash ? pm_format(err, "%.*s", (int)(slash - file), file) : pm_format(err, ".");
+    char *config = folder ? pm_read_tokenizer_config(folder, err) : NULL;
+    free(folder);
+    return config;
 }
 
 pm_tokenizer *pm_tokenizer_open(const char *name, pm_error *err) {
@@ -120,11 +118,10 @@ pm_tokenizer *pm_tokenizer_open(const char *name, pm_error *err) {
         file = find_in_folder(folder, err);
         free(folder);
     }
-    pm_buffer json = {0}, config = {0};
-    pm_tokenizer *tokenizer = NULL;
-    if (file && read_text(file, &json, err) && read_config(file, &config, err))
-        tokenizer = pm_tokenizer_parse(name, json.data, config.data, err);
-    pm_buffer_free(&config);
+    pm_buffer json = {0};
+    char *config = file && read_text(file, &json, err) ? read_config_beside(file, err) : NULL;
+    pm_tokenizer *tokenizer = config ? pm_tokenizer_parse(name, json.data, config, err) : NULL;
+    free(config);
     pm_buffer_free(&json);
     free(file);
     return tokenizer;

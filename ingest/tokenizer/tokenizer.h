@@ -14,11 +14,14 @@
 typedef struct pm_tokenizer pm_tokenizer;
 
 // `name` is "bytes", a tokenizer.json (plain or .zst), a folder that holds one, or a model's name
-// in the local Hugging Face cache. A tokenizer_config.json beside the file is read too.
+// in the local Hugging Face cache. The configuration beside the file is read too.
 pm_tokenizer *pm_tokenizer_open(const char *name, pm_error *err);
 // `name` is for messages and the record; `config_json` may be NULL.
 pm_tokenizer *pm_tokenizer_parse(const char *name, const char *json, const char *config_json,
                                  pm_error *err);
+// A copy in which these are special tokens. New ones take the next ids, in order.
+pm_tokenizer *pm_tokenizer_extend(const pm_tokenizer *tokenizer, const char *const *spellings,
+                                  size_t count, pm_error *err);
 void pm_tokenizer_close(pm_tokenizer *tokenizer); // takes NULL
 
 // The id of a token as tokenizer.json spells it, or -1.
@@ -26,6 +29,8 @@ int32_t pm_tokenizer_find(const pm_tokenizer *tokenizer, const char *spelling);
 // NULL for an id that has no token.
 const char *pm_tokenizer_spelling(const pm_tokenizer *tokenizer, int32_t id);
 bool pm_tokenizer_is_special(const pm_tokenizer *tokenizer, int32_t id);
+// Whether encoding would put something before this text, as SentencePiece puts a space.
+bool pm_tokenizer_adds_prefix(const pm_tokenizer *tokenizer, const char *text, size_t size);
 
 typedef struct {
     const char *eos_token;     // the user's choice of end token, or NULL
@@ -35,8 +40,9 @@ typedef struct {
 } pm_tokenizer_choices;
 
 // The start token is the one that the tokenizer's post-processor puts first. The end token is
-// `eos_token`, else the configuration's, else <|endoftext|> or </s>; it is an error to find none
-// unless `bare`. The record's configuration names both, and makes AutoTokenizer use the file as is.
+// `eos_token`, else the configuration's, its class's, the post-processor's, <|endoftext|> or </s>;
+// it is an error to find none unless `bare`. The record's configuration names both, and makes
+// AutoTokenizer use the file as is.
 bool pm_tokenizer_describe(const pm_tokenizer *tokenizer, const pm_tokenizer_choices *choices,
                            pm_tokenizer_record *record, pm_error *err);
 
@@ -55,10 +61,18 @@ typedef struct pm_encoder pm_encoder;
 pm_encoder *pm_encoder_new(const pm_tokenizer *tokenizer, pm_error *err);
 void pm_encoder_free(pm_encoder *encoder); // takes NULL
 
-// Appends the ids of `text`, with no start or end token. A special token's spelling stays text.
+// A special token's spelling in a user's text stays text, until this is called.
+void pm_encoder_parse_specials(pm_encoder *encoder);
+// How many such spellings were met, parsed or not, since the last call.
+int64_t pm_encoder_take_specials(pm_encoder *encoder);
+
+// Appends the ids of `text`, with no start or end token.
 // The text may hold NUL and needs no terminator; invalid UTF-8, or 2 GiB of it, is an error.
 bool pm_encode(pm_encoder *encoder, const char *text, size_t size, pm_tokens *tokens,
                pm_error *err);
+// The same, for text that is known to be valid UTF-8.
+bool pm_encode_utf8(pm_encoder *encoder, const char *text, size_t size, pm_tokens *tokens,
+                    pm_error *err);
 
 typedef struct {
     const char *text;

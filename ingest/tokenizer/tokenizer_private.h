@@ -20,7 +20,7 @@ struct pm_tokenizer {
     pm_steps steps;
     pm_bpe bpe;
     pm_decoding decoding;
-    int32_t start_token; // or -1
+    int32_t start_token, last_token; // what the post-processor puts around a text, or -1
 };
 
 bool pm_decoding_load(pm_decoding *decoding, json_object *decoder, pm_error *err);

@@ -7,10 +7,12 @@
 #include "ingest/documents/worker.h"
 #include "ingest/reader.h"
 
+static const char *paths[] = {"m[].t", "q", "a"};
+
 static const pm_ingest_settings choices[] = {
     {.tokenizer = "bytes"},
-    {.field = "m[].t"},
-    {.prompt_field = "q", .completion_field = "a"},
+    {.fields = {paths, 1}},
+    {.prompt_fields = {paths + 1, 2}, .completion_fields = {paths + 2, 1}, .parse_specials = true},
     {.chat_style = "chatml"},
     {.vocab_size = 70000},
     {.format = PM_FORMAT_PARAGRAPHS},

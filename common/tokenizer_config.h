@@ -1,0 +1,16 @@
+// A tokenizer's configuration as AutoTokenizer gathers it from the files of a folder.
+#pragma once
+
+#include "common/json.h"
+
+// Returns JSON in the form of tokenizer_config.json; free() it. It holds the start, end, padding
+// and unknown tokens, from that file or special_tokens_map.json; the `chat_template`, from it or
+// from chat_template.jinja and additional_chat_templates/; and the `tokenizer_class`, for which
+// config.json's model type may stand. Each file may be missing.
+char *pm_read_tokenizer_config(const char *folder, pm_error *err);
+
+// A configuration gives a token as its spelling, or as an object with that as its content.
+const char *pm_configured_token(json_object *config, const char *key); // NULL if it has none
+
+// Writes `chat_template`, which is a text or a list of named ones, if `config` has it.
+void pm_copy_chat_template(pm_json_writer *writer, json_object *config);

@@ -1,0 +1,72 @@
+#include "schema/key_list.h"
+
+#include "common/utf8.h"
+
+static const char ellipsis[] = "...";
+
+bool pm_next_key(const char **text, pm_view *name) {
+    const char *end = strchr(*text, '\n');
+    if (!end) return false;
+    *name = (pm_view){*text, (size_t)(end - *text)};
+    *text = end + 1;
+    return true;
+}
+
+static void move_past(pm_key_list *list, size_t start, pm_view name) {
+    size_t next = start + name.size + 1;
+    list->expected = next < list->size ? next : 0;
+}
+
+static bool find_at(pm_key_list *list, size_t start, pm_view name) {
+    if (name.size >= list->size - start || list->text[start + name.size] != '\n' ||
+        memcmp(list->text + start, name.data, name.size) != 0)
+        return false;
+    move_past(list, start, name);
+    return true;
+}
+
+static bool find(pm_key_list *list, pm_view name) {
+    const char *rest = list->text;
+    for (pm_view known; pm_next_key(&rest, &known);) {
+        if (find_at(list, (size_t)(known.data - list->text), name)) return true;
+    }
+    return false;
+}
+
+static bool is_control(uint32_t code) {
+    return code < ' ' || (code >= 0x7F && code < 0xA0);
+}
+
+static pm_view make_printable(pm_view name, char shown[PM_KEY_NAME_BYTES]) {
+    size_t size = 0;
+    while (name.size > 0) {
+        const uint8_t *bytes = (const uint8_t *)name.data;
+        size_t whole = 0, valid = pm_valid_char_prefix(bytes, name.size, &whole);
+        pm_view piece = {name.data, valid};
+        if (valid < whole || valid == 0 || is_control(pm_read_char(bytes).code))
+            piece = pm_view_of("?");
+        if (size + piece.size > PM_KEY_NAME_BYTES) break;
+        memcpy(shown + size, piece.data, piece.size);
+        size += piece.size;
+        name = pm_view_from(name, valid > 0 ? valid : 1);
+    }
+    return (pm_view){shown, size};
+}
+
+void pm_key_list_add(pm_key_list *list, pm_view name) {
+    if (list->full || find_at(list, list->expected, name)) return;
+    char shown[PM_KEY_NAME_BYTES];
+    name = make_printable(name, shown);
+    if (find(list, name)) return;
+    list->full = list->size + name.size + 1 + sizeof ellipsis + 1 > sizeof list->text;
+    if (list->full) name = pm_view_of(ellipsis);
+    memcpy(list->text + list->size, name.data, name.size);
+    list->size += name.size;
+    list->text[list->size++] = '\n';
+    list->text[list->size] = '\0';
+    list->expected = 0;
+}
+
+void pm_key_list_add_lines(pm_key_list *list, const char *text) {
+    for (pm_view name; pm_next_key(&text, &name);) pm_key_list_add(list, name);
+}
