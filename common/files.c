@@ -18,6 +18,11 @@ bool pm_path_exists(const char *path) {
     return stat(path, &status) == 0;
 }
 
+bool pm_path_is_missing(const char *path) {
+    struct stat status;
+    return lstat(path, &status) != 0 && (errno == ENOENT || errno == ENOTDIR);
+}
+
 bool pm_is_folder(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);

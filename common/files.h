@@ -8,6 +8,7 @@
 #include "common/memory.h"
 
 bool pm_path_exists(const char *path);
+bool pm_path_is_missing(const char *path); // surely so: no broken link, and no failure to look
 bool pm_is_folder(const char *path);
 bool pm_make_folders(const char *path, pm_error *err);
 bool pm_remove_tree(const char *path, pm_error *err); // a missing path is no error
@@ -27,7 +28,8 @@ bool pm_read_file(const char *path, size_t limit_bytes, pm_buffer *content, pm_e
 bool pm_read_at(int descriptor, const char *path, int64_t offset, void *bytes, size_t size,
                 pm_error *err);
 
-// A file that appears under its name only when committed: write, sync, rename.
+// A file that appears under its name only when committed: write, sync, rename. A link is followed,
+// and a stream (common/outputs.h) is written in place.
 typedef struct pm_output pm_output;
 
 pm_output *pm_output_open(const char *path, pm_error *err);
@@ -46,3 +48,9 @@ typedef struct pm_lock pm_lock;
 
 pm_lock *pm_lock_file(const char *path, const char *what, pm_error *err);
 void pm_unlock(pm_lock *lock); // takes NULL
+
+// Fails as pm_lock_file would for another holder, but creates nothing.
+bool pm_check_unlocked(const char *path, const char *what, pm_error *err);
+
+// False once the lock's file has been removed or moved, so that another process may take its place.
+bool pm_lock_holds(const pm_lock *lock);

@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/outputs.h"
+
 enum { BUFFER_BYTES = 1 << 16, WRITE_BACK_BYTES = 1 << 26 };
 
 struct pm_lock {
@@ -23,7 +25,7 @@ struct pm_output {
     int descriptor;
     char *path;
     // The draft's name is fixed, so that a rerun clears away what a killed run left. NULL once
-    // committed, and for a pipe or device, which is written in place.
+    // committed, and for a stream, which is written in place.
     char *draft;
     bool failed;
     int64_t written, written_back;
@@ -35,6 +37,12 @@ static bool is_still_at(int descriptor, const char *path) {
     struct stat held, named;
     if (fstat(descriptor, &held) != 0 || lstat(path, &named) != 0) return false;
     return held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+static bool fail_in_use(const char *what, pm_error *err) {
+    return pm_fail(err,
+                   "%s is in use by another process. Wait for it to end, or choose another output.",
+                   what);
 }
 
 // Some cluster file systems have no locks; work goes on there without one.
@@ -51,8 +59,7 @@ static int open_locked(const char *path, const char *what, pm_error *err) {
         close(descriptor);
         if (taken) break;
     }
-    pm_fail(err, "%s is in use by another process. Wait for it to end, or choose another output.",
-            what);
+    fail_in_use(what, err);
     return -1;
 }
 
@@ -67,9 +74,24 @@ pm_lock *pm_lock_file(const char *path, const char *what, pm_error *err) {
     return NULL;
 }
 
+bool pm_check_unlocked(const char *path, const char *what, pm_error *err) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return true;
+    bool taken = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    close(descriptor);
+    return !taken || fail_in_use(what, err);
+}
+
+bool pm_lock_holds(const pm_lock *lock) {
+    return is_still_at(lock->descriptor, lock->path);
+}
+
+// A lock's file is empty: one that is not was there before, and is somebody's.
 void pm_unlock(pm_lock *lock) {
     if (!lock) return;
-    unlink(lock->path);
+    struct stat status;
+    if (pm_lock_holds(lock) && fstat(lock->descriptor, &status) == 0 && status.st_size == 0)
+        unlink(lock->path);
     close(lock->descriptor);
     free(lock);
 }
@@ -100,13 +122,16 @@ bool pm_publish(const char *from, const char *to, pm_error *err) {
     return sync_path(from, err) && rename_durably(from, to, err);
 }
 
+// Opened anew, a descriptor's file would be written from its start, over what the shell put there.
 static bool open_in_place(pm_output *output, pm_error *err) {
-    output->descriptor = open(output->path, O_WRONLY | O_CLOEXEC);
+    int named = pm_descriptor_named(output->path);
+    output->descriptor =
+        named >= 0 ? fcntl(named, F_DUPFD_CLOEXEC, 0) : open(output->path, O_WRONLY | O_CLOEXEC);
     return output->descriptor >= 0 || pm_fail_errno(err, "%s: cannot write", output->path);
 }
 
 static bool open_draft(pm_output *output, pm_error *err) {
-    output->draft = pm_format(err, "%s.writing", output->path);
+    output->draft = pm_format(err, "%s" PM_WRITING_SUFFIX, output->path);
     if (!output->draft) return false;
     output->descriptor = open_locked(output->draft, output->path, err);
     if (output->descriptor < 0) return false;
@@ -118,9 +143,10 @@ pm_output *pm_output_open(const char *path, pm_error *err) {
     pm_output *output = pm_allocate(1, sizeof *output, err);
     if (!output) return NULL;
     output->descriptor = -1;
-    output->path = pm_format(err, "%s", path);
-    struct stat status;
-    bool in_place = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    char target[PATH_MAX];
+    bool in_place = pm_is_stream(path) || pm_is_folder(path); // a folder then fails to open
+    if (in_place || pm_follow_links(path, target, err))
+        output->path = pm_format(err, "%s", in_place ? path : target);
     if (output->path && (in_place ? open_in_place(output, err) : open_draft(output, err)))
         return output;
     pm_output_close(output);

@@ -3,21 +3,50 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <time.h>
+
+#include "common/memory.h"
+
+// A wrapper such as timeout or uv passes on a signal that its whole process group got as well.
+enum { ECHO_MILLISECONDS = 200 };
+
+static const struct {
+    const char *name;
+    int number;
+    bool may_be_ignored; // by whoever started us, as nohup does, so that the job outlives the cause
+} stop_signals[] = {
+    {"SIGINT", SIGINT, false},  {"SIGTERM", SIGTERM, false}, {"SIGUSR1", SIGUSR1, false},
+    {"SIGUSR2", SIGUSR2, true}, {"SIGHUP", SIGHUP, true},    {"SIGPIPE", SIGPIPE, true},
+    {"SIGXCPU", SIGXCPU, true},
+};
 
 static atomic_int arrived;
+static atomic_llong interrupted_at; // in milliseconds
+
+static void end_on_second_interrupt(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    long long now = 1000LL * time.tv_sec + time.tv_nsec / 1000000, first = 0;
+    if (atomic_compare_exchange_strong(&interrupted_at, &first, now)) return;
+    if (now - first < ECHO_MILLISECONDS) return;
+    signal(SIGINT, SIG_DFL);
+    raise(SIGINT);
+}
 
 static void note_signal(int signal_number) {
-    if (signal_number == SIGINT) signal(SIGINT, SIG_DFL);
+    if (signal_number == SIGINT) end_on_second_interrupt();
     int none = 0;
     atomic_compare_exchange_strong(&arrived, &none, signal_number);
 }
 
 void pm_catch_stop_signals(void) {
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART}, before;
     sigemptyset(&action.sa_mask);
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL);
+    for (size_t i = 0; i < PM_COUNT(stop_signals); i++) {
+        sigaction(stop_signals[i].number, NULL, &before);
+        if (stop_signals[i].may_be_ignored && before.sa_handler == SIG_IGN) continue;
+        sigaction(stop_signals[i].number, &action, NULL);
+    }
 }
 
 int pm_stop_signal(void) {
@@ -25,16 +54,9 @@ int pm_stop_signal(void) {
 }
 
 static const char *signal_name(int signal_number) {
-    switch (signal_number) {
-    case SIGINT:
-        return "SIGINT";
-    case SIGTERM:
-        return "SIGTERM";
-    case SIGUSR1:
-        return "SIGUSR1";
-    default:
-        return "a signal";
-    }
+    for (size_t i = 0; i < PM_COUNT(stop_signals); i++)
+        if (stop_signals[i].number == signal_number) return stop_signals[i].name;
+    return "a signal";
 }
 
 bool pm_fail_stopped(pm_error *err, int signal_number, const char *way_out) {

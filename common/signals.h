@@ -1,10 +1,12 @@
-// Turns SIGINT, SIGTERM and SIGUSR1 into a request that long loops poll.
+// Turns every ordinary way of stopping a job into a request that long loops poll: Ctrl-C, a lost
+// terminal, a closed pipe, and the signals with which launchers and schedulers end a job or warn
+// it.
 #pragma once
 
 #include "common/error.h"
 
-void pm_catch_stop_signals(void); // a second SIGINT ends the process at once
-int pm_stop_signal(void);         // the signal that arrived, or 0
+void pm_catch_stop_signals(void); // a second Ctrl-C ends the process at once
+int pm_stop_signal(void);         // the first signal that arrived, or 0
 
 // Fills `err` with "stopped by <signal>; <way_out>" and exit status 128 + signal. Returns false.
 bool pm_fail_stopped(pm_error *err, int signal_number, const char *way_out);

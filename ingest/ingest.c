@@ -1,14 +1,15 @@
 #include "ingest/ingest.h"
 
-#include <errno.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/files.h"
+#include "common/hub_cache.h"
 #include "ingest/recipe.h"
-#include "schema/store_kind.h"
+#include "schema/store_files.h"
 
 typedef struct {
     const pm_ingest_settings *settings;
@@ -16,7 +17,7 @@ typedef struct {
     pm_input_files inputs;
     pm_document_rules rules;
     pm_corpus_recipe recipe;
-    char *options, *partial_path, *journal_path;
+    char *options, *partial_path;
 } job;
 
 static pm_recipe_match match_recipe(const job *self, const pm_corpus_state *stored) {
@@ -72,15 +73,6 @@ static bool check_up_to_date(job *self, pm_error *err) {
 }
 
 // ---- Building
-
-static bool remove_file(const char *path, pm_error *err) {
-    return unlink(path) == 0 || errno == ENOENT || pm_fail_errno(err, "cannot remove %s", path);
-}
-
-// The store goes first: SQLite discards a journal that it finds beside an empty file.
-static bool remove_partial(const job *self, pm_error *err) {
-    return remove_file(self->partial_path, err) && remove_file(self->journal_path, err);
-}
 
 // Opens the unfinished store, if there is one and this run can go on with it.
 static bool take_up(job *self, pm_collector *collector, pm_error *err) {
@@ -152,7 +144,7 @@ static void note_mixed_sources(const job *self, const pm_collector *collector) {
 static bool build(job *self, pm_error *err) {
     pm_collector collector = {.settings = self->settings, .state.recipe = self->recipe};
     if (!take_up(self, &collector, err)) return false;
-    if (!collector.writer && remove_partial(self, err))
+    if (!collector.writer && pm_store_remove(self->partial_path, err))
         collector.writer = pm_corpus_writer_open(self->partial_path, &self->rules.record, err);
     bool ok = collector.writer && collect_all(self, &collector, err) &&
               check_not_empty(self, &collector, err);
@@ -166,10 +158,8 @@ static bool build(job *self, pm_error *err) {
     bool keep = ok || keep_progress(self, &collector, err->status);
     pm_corpus_writer_close(collector.writer);
     pm_collector_free(&collector);
-    if (!keep) remove_partial(self, &(pm_error){0});
-    // SQLite does not say if it fails to remove its spent journal.
-    return ok && remove_file(self->journal_path, err) &&
-           pm_publish(self->partial_path, self->settings->output, err);
+    if (!keep) pm_store_remove(self->partial_path, &(pm_error){0});
+    return ok && pm_store_publish(self->partial_path, self->settings->output, err);
 }
 
 static bool make_parent_folder(const char *path, pm_error *err) {
@@ -187,7 +177,7 @@ static bool keeps_output(const job *self) {
 
 static bool lock_and_build(job *self, pm_error *err) {
     const char *output = self->settings->output;
-    char *lock_path = pm_format(err, "%s.lock", output);
+    char *lock_path = pm_format(err, "%s" PM_LOCK_SUFFIX, output);
     pm_lock *lock =
         lock_path && make_parent_folder(output, err) ? pm_lock_file(lock_path, output, err) : NULL;
     // Another run may have finished between the first look and the lock.
@@ -205,31 +195,52 @@ static bool prepare(job *self, pm_error *err) {
     self->options = pm_make_recipe(&self->rules, &self->inputs, &self->recipe, err);
     if (!self->options) return false;
     self->partial_path = pm_format(err, "%s" PM_PARTIAL_SUFFIX, settings->output);
-    if (!self->partial_path) return false;
-    self->journal_path = pm_format(err, "%s-journal", self->partial_path);
-    return self->journal_path != NULL;
+    return self->partial_path != NULL;
 }
 
-static bool check_output_path(const char *output, pm_error *err) {
-    struct stat status;
-    if (output[strlen(output) - 1] == '/' || pm_is_folder(output))
-        return pm_fail(err, "%s: this is a folder. Name a file, such as corpus.db.", output);
-    if (stat(output, &status) == 0 && !S_ISREG(status.st_mode))
-        return pm_fail(err, "%s: a store must be a regular file, not a pipe or a device", output);
-    return true;
+// A tokenizer is read with the settings that lie beside it.
+static bool spares_tokenizer(const pm_footprint *footprint, const char *name, pm_error *err) {
+    static const char *const files[] = {"tokenizer.json",          "tokenizer.json.zst",
+                                        "tokenizer_config.json",   "config.json",
+                                        "special_tokens_map.json", "chat_template.jinja"};
+    if (!name || strcmp(name, "bytes") == 0) return true;
+    char *found = pm_find_path_or_name(name, err);
+    bool ok = found && pm_footprint_spares(footprint, found, err);
+    const char *folder = ok && !pm_is_folder(found) ? dirname(found) : found;
+    for (size_t i = 0; ok && i < PM_COUNT(files); i++) {
+        char path[PATH_MAX + NAME_MAX];
+        (void)snprintf(path, sizeof path, "%s/%s", folder, files[i]);
+        ok = pm_footprint_spares(footprint, path, err);
+    }
+    free(found);
+    return ok;
+}
+
+static bool spares_inputs(const job *self, pm_error *err) {
+    pm_footprint footprint = pm_footprint_of(self->settings->output);
+    for (const pm_input *input = self->inputs.items, *end = input + self->inputs.count; input < end;
+         input++) {
+        const char *path = strcmp(input->path, "-") == 0 ? "/dev/stdin" : input->path;
+        if (!input->stray && !pm_footprint_spares(&footprint, path, err)) return false;
+    }
+    return spares_tokenizer(&footprint, self->settings->tokenizer, err) &&
+           pm_footprint_spares(&footprint, self->settings->chat_style, err);
 }
 
 bool pm_ingest(const pm_ingest_settings *settings, pm_ingest_outcome *outcome, pm_error *err) {
-    job self = {.settings = settings, .outcome = outcome};
+    char destination[PATH_MAX];
+    pm_ingest_settings followed = *settings;
+    followed.output = destination;
+    job self = {.settings = &followed, .outcome = outcome};
     double started = pm_seconds();
     *outcome = (pm_ingest_outcome){0};
-    bool ok = check_output_path(settings->output, err) && prepare(&self, err) &&
+    bool ok = pm_store_destination(settings->output, destination, err) && prepare(&self, err) &&
+              spares_inputs(&self, err) &&
               (keeps_output(&self) ? check_up_to_date(&self, err) : lock_and_build(&self, err));
     pm_inputs_free(&self.inputs);
     pm_document_rules_free(&self.rules);
     free(self.options);
     free(self.partial_path);
-    free(self.journal_path);
     outcome->seconds = pm_seconds() - started;
     return ok;
 }

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "common/files.h"
@@ -11,6 +10,7 @@
 #include "pack/write.h"
 #include "schema/blobs.h"
 #include "schema/packs_inspect.h"
+#include "schema/store_files.h"
 
 static bool describe_recipe(const pm_pack_options *options, const pm_pack_inputs *inputs,
                             pm_packs_summary *summary, pm_error *err) {
@@ -39,18 +39,17 @@ static bool describe_recipe(const pm_pack_options *options, const pm_pack_inputs
 }
 
 static bool check_replaceable(const pm_pack_options *options, pm_error *err) {
-    struct stat output, input;
-    if (stat(options->output, &output) != 0) return true;
-    if (!S_ISREG(output.st_mode))
-        return pm_fail(err, "%s: this is not a file. Give -o the name of one, such as packs.db.",
-                       options->output);
-    for (size_t i = 0; i < options->input_count; i++) {
-        if (stat(options->inputs[i], &input) == 0 && input.st_dev == output.st_dev &&
-            input.st_ino == output.st_ino)
-            return pm_fail(err, "%s: the output is also an input. Give -o another name.",
-                           options->output);
-    }
-    return true;
+    pm_footprint footprint = pm_footprint_of(options->output);
+    for (size_t i = 0; i < options->input_count; i++)
+        if (!pm_footprint_spares(&footprint, options->inputs[i], err)) return false;
+    char draft[PATH_MAX + sizeof PM_PARTIAL_SUFFIX];
+    (void)snprintf(draft, sizeof draft, "%s" PM_PARTIAL_SUFFIX, options->output);
+    pm_store_kind kind = PM_STORE_PACKS;
+    if (!pm_store_kind_of(draft, &kind, &(pm_error){0}) || kind == PM_STORE_PACKS) return true;
+    return pm_fail(err,
+                   "%s: another command's store lies where this one would be written. Move it "
+                   "away, or give -o another name.",
+                   draft);
 }
 
 static bool inspect_output(const pm_pack_options *options, const char *recipe, bool *up_to_date,
@@ -94,7 +93,7 @@ static bool build(const pm_pack_options *options, const pm_pack_inputs *inputs,
 // Another pm-pack may have finished the output between the first look and the lock.
 static bool build_locked(const pm_pack_options *options, const pm_pack_inputs *inputs,
                          pm_packs_summary *summary, bool *up_to_date, pm_error *err) {
-    char *lock_path = pm_format(err, "%s.lock", options->output);
+    char *lock_path = pm_format(err, "%s" PM_LOCK_SUFFIX, options->output);
     pm_lock *lock = lock_path ? pm_lock_file(lock_path, options->output, err) : NULL;
     bool ok = lock && inspect_output(options, summary->recipe, up_to_date, err) &&
               (*up_to_date || build(options, inputs, summary, err));
@@ -103,7 +102,11 @@ static bool build_locked(const pm_pack_options *options, const pm_pack_inputs *i
     return ok;
 }
 
-bool pm_pack_corpora(const pm_pack_options *options, bool *up_to_date, pm_error *err) {
+bool pm_pack_corpora(const pm_pack_options *given, bool *up_to_date, pm_error *err) {
+    char destination[PATH_MAX];
+    if (!pm_store_destination(given->output, destination, err)) return false;
+    pm_pack_options followed = *given, *options = &followed;
+    followed.output = destination;
     pm_pack_inputs inputs;
     pm_packs_summary summary;
     bool ok = pm_inputs_open(&inputs, options->inputs, options->input_count, err) &&

@@ -35,7 +35,7 @@ typedef struct {
 } pm_pack_options;
 
 // Writes nothing if the output is up to date. On failure the output is as it was.
-bool pm_pack_corpora(const pm_pack_options *options, bool *up_to_date, pm_error *err);
+bool pm_pack_corpora(const pm_pack_options *given, bool *up_to_date, pm_error *err);
 
 // Prints what each strategy would make of the inputs at each of `lengths`.
 bool pm_pack_compare(const pm_pack_options *options, const uint32_t *lengths, size_t length_count,

@@ -8,7 +8,7 @@
 
 #include "common/files.h"
 #include "common/memory.h"
-#include "schema/store_kind.h"
+#include "common/outputs.h"
 
 typedef struct {
     int64_t offset, size, written;

@@ -10,6 +10,7 @@
 
 #include "common/files.h"
 #include "common/memory.h"
+#include "common/outputs.h"
 #include "schema/database_private.h"
 
 enum { BUSY_WAIT_MILLISECONDS = 10000, HEADER_BYTES = 100, APPLICATION_ID_OFFSET = 68 };
@@ -152,7 +153,7 @@ static bool check_format(pm_database *database, pm_error *err) {
 }
 
 // Always a URI, so that no file name is taken for one, nor for ":memory:".
-static char *file_uri(const char *path, bool immutable, pm_error *err) {
+static char *file_uri(const char *path, const char *query, pm_error *err) {
     char *escaped = pm_allocate(strlen(path) + 1, 3, err);
     if (!escaped) return NULL;
     char *end = escaped;
@@ -162,8 +163,7 @@ static char *file_uri(const char *path, bool immutable, pm_error *err) {
         else
             *end++ = *at;
     }
-    char *uri = pm_format(err, "file:%s%s%s", path[0] == '/' ? "//" : "./", escaped,
-                          immutable ? "?immutable=1" : "");
+    char *uri = pm_format(err, "file:%s%s%s", path[0] == '/' ? "//" : "./", escaped, query);
     free(escaped);
     return uri;
 }
@@ -179,6 +179,18 @@ static bool configure(pm_database *database, pm_error *err) {
     return pm_database_execute(database, "PRAGMA cell_size_check = ON", err);
 }
 
+// Lustre has none unless it is mounted with flock, nor NFS without its lock daemon. The byte that
+// is tried is none of SQLite's.
+static bool has_locks(const char *path, int access) {
+    int descriptor =
+        open(path, O_RDONLY | O_CLOEXEC | (access & SQLITE_OPEN_CREATE ? O_CREAT : 0), 0644);
+    if (descriptor < 0) return true;
+    struct flock first_byte = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_len = 1};
+    bool works = fcntl(descriptor, F_SETLK, &first_byte) == 0 || errno == EAGAIN || errno == EACCES;
+    close(descriptor);
+    return works;
+}
+
 static pm_database *connect_to(const char *path, pm_store_kind kind, int access, bool immutable,
                                pm_error *err) {
     size_t path_bytes = strlen(path) + 1;
@@ -187,7 +199,8 @@ static pm_database *connect_to(const char *path, pm_store_kind kind, int access,
     memcpy(database->path, path, path_bytes);
     database->kind = kind;
     database->read_only = access == SQLITE_OPEN_READONLY;
-    char *uri = file_uri(path, immutable, err);
+    const char *query = immutable ? "?immutable=1" : has_locks(path, access) ? "" : "?nolock=1";
+    char *uri = file_uri(path, query, err);
     int flags = access | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
     bool ok = uri && (sqlite3_open_v2(uri, &database->handle, flags, NULL) == SQLITE_OK ||
                       pm_fail_sqlite(database, err));

@@ -15,8 +15,9 @@ static bool copy_text(const char *text, char **copy, pm_error *err) {
 }
 
 bool pm_meta_put(pm_database *database, const char *key, pm_value value, pm_error *err) {
-    return pm_statement_run(pm_database_prepare(database, "REPLACE INTO meta VALUES (?, ?)", err),
-                            PM_VALUES(pm_text(key), value), err);
+    return pm_statement_run(
+        pm_database_prepare(database, "REPLACE INTO meta (key, value) VALUES (?, ?)", err),
+        PM_VALUES(pm_text(key), value), err);
 }
 
 bool pm_meta_find(pm_database *database, const char *key, char **text, pm_error *err) {

@@ -1,15 +1,14 @@
 #include "schema/packs_writer.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/files.h"
 #include "common/memory.h"
 #include "common/options.h"
 #include "schema/blobs.h"
 #include "schema/row_batch.h"
+#include "schema/store_files.h"
 
 // No journal and no syncs: an unfinished file is thrown away, and pm_publish syncs a finished one.
 // Larger pages would waste more of each pack's last one.
@@ -33,16 +32,8 @@ struct pm_packs_writer {
     pm_pack_tally tally;
 };
 
-static bool remove_file(const char *path, const char *suffix, pm_error *err) {
-    char *name = pm_format(err, "%s%s", path, suffix);
-    bool ok = name && (unlink(name) == 0 || errno == ENOENT ||
-                       pm_fail_errno(err, "%s: cannot remove it", name));
-    free(name);
-    return ok;
-}
-
 static bool begin(pm_packs_writer *writer, const pm_tokenizer_record *tokenizer, pm_error *err) {
-    if (!remove_file(writer->partial_path, "", err)) return false;
+    if (!pm_store_remove(writer->partial_path, err)) return false;
     pm_database *database = writer->database = pm_database_write(
         writer->partial_path, PM_STORE_PACKS, pragmas, (const char *)schema_sql, err);
     if (!database) return false;
@@ -209,7 +200,5 @@ bool pm_packs_writer_finish(pm_packs_writer *writer, const pm_packs_summary *sum
         return false;
     pm_database_close(writer->database);
     writer->database = NULL;
-    // SQLite would play the journal of a store that this one replaces into this one.
-    return remove_file(writer->path, "-journal", err) && remove_file(writer->path, "-wal", err) &&
-           pm_publish(writer->partial_path, writer->path, err);
+    return pm_store_publish(writer->partial_path, writer->path, err);
 }

@@ -52,7 +52,7 @@ void pm_run_record_free(pm_run_record *record);
 typedef struct pm_run_writer pm_run_writer;
 
 // Opens run.db, or creates it. Touches no rows.
-pm_run_writer *pm_run_writer_open(const char *path, pm_error *err);
+pm_run_writer *pm_run_writer_open(const char *output, pm_error *err);
 void pm_run_writer_close(pm_run_writer *writer); // takes NULL
 
 typedef enum { PM_RUN_WRITTEN, PM_RUN_BUSY, PM_RUN_FAILED } pm_run_outcome;

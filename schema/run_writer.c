@@ -4,6 +4,7 @@
 #include "common/memory.h"
 #include "schema/database.h"
 #include "schema/run.h"
+#include "schema/store_files.h"
 
 static const unsigned char run_sql[] = {
 #include "schema/run.sql.inc"
@@ -19,23 +20,18 @@ static pm_database *open_for_writing(const char *path, pm_error *err) {
     return pm_database_write(path, PM_STORE_RUN, NULL, (const char *)run_sql, err);
 }
 
-static bool remove_partial(const pm_run_writer *writer, pm_error *err) {
-    char *journal = pm_format(err, "%s-journal", writer->partial_path);
-    bool ok = journal && pm_remove_tree(journal, err) && pm_remove_tree(writer->partial_path, err);
-    free(journal);
-    return ok;
-}
-
 // Under another name at first, so that no reader finds the file without its tables.
 static bool create(const pm_run_writer *writer, const char *path, pm_error *err) {
-    if (!remove_partial(writer, err)) return false;
+    if (!pm_store_remove(writer->partial_path, err)) return false;
     pm_database *fresh = open_for_writing(writer->partial_path, err);
     if (!fresh) return false;
     pm_database_close(fresh);
-    return pm_publish(writer->partial_path, path, err);
+    return pm_store_publish(writer->partial_path, path, err);
 }
 
-pm_run_writer *pm_run_writer_open(const char *path, pm_error *err) {
+pm_run_writer *pm_run_writer_open(const char *output, pm_error *err) {
+    char path[PATH_MAX];
+    if (!pm_follow_links(output, path, err)) return NULL;
     pm_run_writer *writer = pm_allocate(1, sizeof *writer, err);
     if (!writer) return NULL;
     if (!(writer->partial_path = pm_format(err, "%s" PM_PARTIAL_SUFFIX, path))) goto failed;
@@ -58,8 +54,12 @@ static bool run(pm_database *database, const char *sql, const pm_value *values, 
     return pm_statement_run(pm_database_prepare(database, sql, err), values, err);
 }
 
+// Columns are named, since users add their own.
 static bool put_step(pm_database *database, const pm_run_step *row, pm_error *err) {
-    return run(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    return run(database,
+               "REPLACE INTO steps (step, loss, lr, grad_norm, tokens, seconds, micro_batches, "
+               "busiest_rank_tokens, targets, accuracy, epoch, skipped) VALUES (?, ?, ?, ?, ?, ?, "
+               "?, ?, ?, ?, ?, ?)",
                PM_VALUES(pm_int(row->step), pm_real(row->loss), pm_real(row->rate),
                          pm_real(row->gradient_norm), pm_int(row->tokens), pm_real(row->seconds),
                          pm_int(row->micro_batches), pm_int(row->busiest_rank_tokens),
@@ -69,14 +69,16 @@ static bool put_step(pm_database *database, const pm_run_step *row, pm_error *er
 }
 
 static bool put_eval(pm_database *database, const pm_run_eval *row, pm_error *err) {
-    return run(database, "INSERT OR REPLACE INTO evals VALUES (?, ?, ?, ?)",
+    return run(database, "REPLACE INTO evals (step, loss, accuracy, tokens) VALUES (?, ?, ?, ?)",
                PM_VALUES(pm_int(row->step), pm_real(row->loss), pm_real(row->accuracy),
                          pm_int(row->tokens)),
                err);
 }
 
 static bool put_operator(pm_database *database, const pm_run_operator *row, pm_error *err) {
-    return run(database, "INSERT OR REPLACE INTO profile VALUES (?, ?, ?, ?, ?, ?)",
+    return run(database,
+               "REPLACE INTO profile (operator, calls, seconds, share, bytes, flops) VALUES (?, ?, "
+               "?, ?, ?, ?)",
                PM_VALUES(pm_text(row->name), pm_int(row->calls), pm_real(row->seconds),
                          pm_real(row->share), pm_real(row->bytes), pm_real(row->flops)),
                err);
@@ -111,12 +113,12 @@ pm_run_outcome pm_run_writer_put(pm_run_writer *writer, int64_t keep_through,
 
 bool pm_run_writer_put_aside(pm_run_writer *writer, int64_t keep_through, const pm_run_record *rows,
                              pm_error *err) {
-    if (!remove_partial(writer, err) ||
+    if (!pm_store_remove(writer->partial_path, err) ||
         !run(writer->database, "VACUUM INTO iif(?1 LIKE '/%', ?1, './' || ?1)",
              PM_VALUES(pm_text(writer->partial_path)), err))
         return false;
     pm_database *copy = open_for_writing(writer->partial_path, err);
     bool ok = copy && commit_rows(copy, keep_through, rows, err);
     pm_database_close(copy);
-    return ok && pm_publish(writer->partial_path, pm_database_path(writer->database), err);
+    return ok && pm_store_publish(writer->partial_path, pm_database_path(writer->database), err);
 }

@@ -5,8 +5,5 @@
 
 typedef enum { PM_STORE_CORPUS, PM_STORE_PACKS, PM_STORE_RUN } pm_store_kind;
 
-// A store that is still being written lies beside its final path, under this suffix.
-#define PM_PARTIAL_SUFFIX ".partial"
-
 // Reads only the file's header. Fails if it is no store of ours.
 bool pm_store_kind_of(const char *path, pm_store_kind *kind, pm_error *err);

@@ -8,6 +8,7 @@
 #include "common/files.h"
 #include "ingest/sources/names.h"
 #include "schema/blobs.h"
+#include "schema/store_kind.h"
 
 typedef struct ancestor {
     const struct stat *status;
@@ -64,7 +65,10 @@ static bool add_found(walk *self, const char *path, const ancestor *parent, pm_e
     if (stat(path, &status) != 0)
         return stray ? add_input(self, path, NULL, false, stray, err)
                      : pm_fail_errno(err, "%s", path);
-    if (self->output_exists && same_file(&status, &self->output)) return true;
+    // An output that holds data is listed, and so refused as an input.
+    if (self->output_exists && same_file(&status, &self->output) &&
+        (stray || status.st_size == 0 || pm_store_kind_of(path, &(pm_store_kind){0}, err)))
+        return true;
     if (S_ISDIR(status.st_mode)) {
         stray = pm_stray_folder_reason(name);
         for (const ancestor *above = parent; above && !stray; above = above->parent) {

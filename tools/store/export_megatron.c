@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/outputs.h"
 #include "schema/blobs.h"
 #include "tools/store/export.h"
 #include "tools/store/sink.h"
@@ -61,7 +62,9 @@ static bool write_index(megatron *self, pm_error *err) {
 static bool commit(megatron *self, pm_error *err) {
     if (self->index.existing)
         return pm_sink_commit(&self->index, err) && pm_sink_commit(&self->bin, err);
-    return (unlink(self->index.path) == 0 || errno == ENOENT ||
+    char index[PATH_MAX];
+    if (!pm_follow_links(self->index.path, index, err)) return false;
+    return (pm_is_stream(index) || unlink(index) == 0 || errno == ENOENT ||
             pm_fail_errno(err, "%s: cannot replace it", self->index.path)) &&
            pm_sink_commit(&self->bin, err) && pm_sink_commit(&self->index, err);
 }

@@ -1,4 +1,5 @@
 // pm-store: looks into, checks and exports corpus and pack stores.
+#include <signal.h>
 #include <string.h>
 
 #include "common/memory.h"
@@ -84,6 +85,7 @@ static bool export_store(const pm_store *store, pm_error *err) {
         .json = given.json,
     };
     pm_catch_stop_signals();
+    signal(SIGPIPE, SIG_DFL); // an export into a pipe has nothing to save
     return pm_store_export(store, &export, err);
 }
 

@@ -4,19 +4,30 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/outputs.h"
 #include "schema/store_kind.h"
+
+// Every input of a sink's command is a store.
+static bool spares_stores(const char *output, pm_error *err) {
+    char target[PATH_MAX], draft[PATH_MAX + sizeof PM_WRITING_SUFFIX];
+    if (!pm_follow_links(output, target, err)) return false;
+    (void)snprintf(draft, sizeof draft, "%s" PM_WRITING_SUFFIX, target);
+    const char *written[] = {output, draft};
+    for (size_t i = 0; i < PM_COUNT(written); i++)
+        if (pm_store_kind_of(written[i], &(pm_store_kind){0}, err))
+            return pm_fail(err, "%s: this is a store. Give -o another name.", written[i]);
+    return true;
+}
 
 bool pm_sink_open(pm_sink *sink, const char *prefix, const char *suffix, bool force,
                   pm_error *err) {
     struct stat status;
-    pm_store_kind kind;
     *sink = (pm_sink){.path = pm_format(err, "%s%s", prefix, suffix)};
     if (!sink->path) return false;
     // An empty file is nobody's work: a shell or mktemp made it for us.
     bool exists = stat(sink->path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
-    if (exists && pm_store_kind_of(sink->path, &kind, err))
-        return pm_fail(err, "%s: this is a store. Give -o another name.", sink->path);
-    if (exists && !force) {
+    if (!spares_stores(sink->path, err)) return false;
+    if (exists && !force && !pm_is_stream(sink->path)) {
         sink->existing = fopen(sink->path, "rbe");
         return sink->existing || pm_fail_errno(err, "%s", sink->path);
     }
