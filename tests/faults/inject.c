@@ -4,19 +4,24 @@
 //   allocation, read, write, sync, rename   that call fails, once
 //   full                                    that write is cut short, and all later ones fail
 //   kill                                    SIGKILL at that change to a file, half way if a write
+//   locks                                   with any N, every lock fails, as on Lustre without
+//   flock
 // N = 0 fails nothing, and writes to the file $PM_FAULT_CALLS a line for each call of the kind: a
 // hash of its stack. SQLite's frames are left out, so that each call of ours into it is one site.
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
+#include <fcntl.h>
 #include <link.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,7 +31,18 @@
 
 enum { MOST_CALLS = 1 << 20 };
 
-typedef enum { NONE, ALLOCATION, READ, WRITE, SYNC, RENAME, FULL, KILL, KIND_COUNT } fault_kind;
+typedef enum {
+    NONE,
+    ALLOCATION,
+    READ,
+    WRITE,
+    SYNC,
+    RENAME,
+    FULL,
+    KILL,
+    LOCKS,
+    KIND_COUNT
+} fault_kind;
 typedef int main_function(int argc, char **argv, char **environment);
 
 static _Atomic fault_kind chosen_kind;
@@ -87,7 +103,7 @@ static void show_crash(int signal_number) {
 
 static int arm_and_run(int argc, char **argv, char **environment) {
     static const char *const names[KIND_COUNT] = {
-        "none:", "allocation:", "read:", "write:", "sync:", "rename:", "full:", "kill:"};
+        "none:", "allocation:", "read:", "write:", "sync:", "rename:", "full:", "kill:", "locks:"};
     const char *fault = getenv("PM_FAULT");
     atexit(report_calls);
     signal(SIGSEGV, show_crash);
@@ -171,6 +187,23 @@ ssize_t pread64(int descriptor, void *bytes, size_t size, off64_t offset) {
 ssize_t pwrite64(int descriptor, const void *bytes, size_t size, off64_t offset) {
     return pwrite(descriptor, bytes, size, offset);
 }
+
+int flock(int descriptor, int operation) {
+    if (chosen_kind == LOCKS) return errno = ENOSYS, -1;
+    return (int)syscall(SYS_flock, descriptor, operation);
+}
+
+int fcntl(int descriptor, int command, ...) {
+    va_list rest;
+    va_start(rest, command);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    bool locks = command == F_GETLK || command == F_SETLK || command == F_SETLKW;
+    if (locks && chosen_kind == LOCKS) return errno = ENOSYS, -1;
+    return (int)syscall(SYS_fcntl, descriptor, command, argument);
+}
+
+int fcntl64(int descriptor, int command, ...) __attribute__((alias("fcntl")));
 
 static bool change_fails(fault_kind kind) {
     if (strikes(KILL, 0)) raise(SIGKILL);
