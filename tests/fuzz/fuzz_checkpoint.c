@@ -5,7 +5,7 @@
 #include "common/files.h"
 #include "common/progress.h"
 #include "train/checkpoint/checkpoint.h"
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 
 static pm_path run;
 

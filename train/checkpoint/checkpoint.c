@@ -6,7 +6,7 @@
 
 #include "common/files.h"
 #include "common/progress.h"
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 
 // The moments lie in a folder of their own, since some tools load every *.safetensors they see.
 #define OPTIMIZER_FOLDER "optimizer"

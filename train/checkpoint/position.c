@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 
 bool pm_position_write(const char *path, const pm_position *position, pm_error *err) {
     pm_json_writer writer = {0};

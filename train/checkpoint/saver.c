@@ -8,7 +8,7 @@
 #include "common/json.h"
 #include "common/progress.h"
 #include "common/threads.h"
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 
 #define BEST_FILE "validation.json"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/files.h"
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 #include "train/checkpoint/saver.h"
 #include "train/run/events.h"
 

@@ -7,7 +7,7 @@
 #include "common/files.h"
 #include "common/progress.h"
 #include "common/threads.h"
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 #include "train/run/events.h"
 
 enum { CLOSING_TRIES = 4 };

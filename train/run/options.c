@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/memory.h"
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 #include "train/run/schedule.h"
 
 const char *const pm_save_choices[] = {"all", "model", "none", NULL};

@@ -7,7 +7,7 @@
 
 #include "common/memory.h"
 #include "common/progress.h"
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 
 typedef enum { FIELD_INT, FIELD_REAL, FIELD_TEXT } field_kind;
 

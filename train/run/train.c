@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/progress.h"
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 #include "train/ranks/agreement.h"
 #include "train/run/plan.h"
 

@@ -1,4 +1,4 @@
-#include "train/checkpoint/layout.h"
+#include "train/checkpoint/paths.h"
 
 #include <inttypes.h>
 #include <stdio.h>
