@@ -7,7 +7,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pm_config config;
     json_object *json = pm_json_parse((const char *)data, size, "config.json", &err);
     if (json && pm_config_parse(json, "config.json", &config, &err) &&
-        (config.layers < 1 || config.width < 1 || config.vocab_size < 1 || config.end_token < -1))
+        (config.model.layers < 1 || config.model.width < 1 || config.model.vocabulary < 1 ||
+         config.end_token < -1))
         abort();
     json_object_put(json);
     return 0;

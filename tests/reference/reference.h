@@ -1,5 +1,5 @@
-// Mamba-1 in float64, one document at a time, as plainly as it can be written. It shares no
-// arithmetic with the product, and finds each tensor by its Hugging Face name.
+// Any model in float64, one document at a time, as plainly as it can be written. It shares no
+// arithmetic with the product, and finds each tensor by its name. Each kind of block has a file.
 #pragma once
 
 #include "train/engine/engine.h"

@@ -32,28 +32,32 @@ static const packing packings[] = {
 static pm_model model_of(const packing *p) {
     pm_model model = pm_model_of(p->layers ? p->layers : 2, p->width ? p->width : 32, 40);
     if (p->vocabulary) model.vocabulary = p->vocabulary;
-    if (p->channels) model.channels = p->channels;
-    if (p->dt_rank) model.dt_rank = p->dt_rank;
+    if (p->channels) model.mamba1.channels = p->channels;
+    if (p->dt_rank) model.mamba1.dt_rank = p->dt_rank;
     model.untied_head = p->untied;
     return model;
 }
 
+static void check_packing(pm_device *device, pm_model model, const packing *p) {
+    trial t = trial_of(model, p->lengths);
+    outcome want = reference_outcome(&t);
+    for (pm_recompute level = PM_RECOMPUTE_NONE; level <= PM_RECOMPUTE_LAYER; level++) {
+        outcome got = engine_outcome(
+            device, &t, (pm_engine_options){.micro_tokens = t.tokens, .recompute = level});
+        assert_int_equal(got.step.micro_batches, 1);
+        assert_outcome(device, &t, &got, &want, p->name);
+        outcome_free(&got);
+    }
+    outcome_free(&want);
+    trial_free(&t);
+}
+
 static void packed_steps_equal_the_reference(void **state) {
     pm_device *device = device_of(state);
-    for (const packing *p = packings; p < packings + PM_COUNT(packings); p++) {
-        if (small_only() && !p->small) continue;
-        trial t = trial_of(model_of(p), p->lengths);
-        outcome want = reference_outcome(&t);
-        for (pm_recompute level = PM_RECOMPUTE_NONE; level <= PM_RECOMPUTE_LAYER; level++) {
-            outcome got = engine_outcome(
-                device, &t, (pm_engine_options){.micro_tokens = t.tokens, .recompute = level});
-            assert_int_equal(got.step.micro_batches, 1);
-            assert_outcome(device, &t, &got, &want, p->name);
-            outcome_free(&got);
-        }
-        outcome_free(&want);
-        trial_free(&t);
-    }
+    for (const packing *p = packings; p < packings + PM_COUNT(packings); p++)
+        if (!small_only() || p->small) check_packing(device, model_of(p), p);
+    for (size_t sample = 1; sample < sample_models(); sample++)
+        check_packing(device, sample_model(sample), &packings[small_only() ? 0 : 3]);
 }
 
 static void a_packed_step_equals_its_documents_alone(void **state) {
@@ -94,9 +98,7 @@ static void assert_others_keep_their_bits(const trial *t, size_t changed, const 
 }
 
 // The untied head keeps the NaN in token 0's embedding away from all other tokens.
-static void a_document_changes_no_bit_of_its_neighbours(void **state) {
-    pm_device *device = device_of(state);
-    pm_model model = small_model();
+static void check_neighbours(pm_device *device, pm_model model) {
     model.untied_head = true;
     trial t = trial_of(model, (int64_t[]){1, 2, 3, 4, small_only() ? 9 : 65, 0});
     for (int64_t i = 0; i < model.width; i++) t.weights[i] = NAN;
@@ -121,6 +123,11 @@ static void a_document_changes_no_bit_of_its_neighbours(void **state) {
     trial_free(&t);
 }
 
+static void a_document_changes_no_bit_of_its_neighbours(void **state) {
+    for (size_t sample = 0; sample < sample_models(); sample++)
+        check_neighbours(device_of(state), sample_model(sample));
+}
+
 static void check_micro_batches(pm_device *device, const trial *t, const int64_t *sizes) {
     outcome want = reference_outcome(t);
     for (; *sizes; sizes++) {
@@ -136,10 +143,10 @@ static void check_micro_batches(pm_device *device, const trial *t, const int64_t
 
 // The longest document runs first and has no target, and another has one only near its end.
 static void any_micro_batch_gives_the_same_step_with_masks(void **state) {
-    for (int untied = small_only(); untied < 2; untied++) {
+    for (size_t sample = small_only(); sample < sample_models(); sample++) {
         pm_device *device = device_of(state);
-        pm_model model = small_model();
-        model.untied_head = untied;
+        pm_model model = sample_model(sample);
+        model.untied_head = sample % 2;
         trial t = trial_of(model, (int64_t[]){21, 20, 1, 9, 3, 12, 0});
         mask_targets(&t, 0, 0, 21);
         mask_targets(&t, 1, 0, 17);

@@ -19,10 +19,9 @@ static void check_cut(pm_device *device, const trial *t, const outcome *want, in
 }
 
 // The last piece is always full, so the sizes from 1 up put a cut before every token.
-static void every_cut_is_exact(void **state) {
-    pm_device *device = device_of(state);
+static void check_every_cut(pm_device *device, pm_model model) {
     const int64_t length = small_only() ? 7 : 35;
-    trial t = trial_of(small_model(), (int64_t[]){length, 0});
+    trial t = trial_of(model, (int64_t[]){length, 0});
     t.targets[length - 1] = 5; // so that the last token's state matters too
     outcome want = reference_outcome(&t);
     for (pm_recompute level = PM_RECOMPUTE_NONE; level <= PM_RECOMPUTE_LAYER; level++) {
@@ -33,6 +32,11 @@ static void every_cut_is_exact(void **state) {
     }
     outcome_free(&want);
     trial_free(&t);
+}
+
+static void every_cut_is_exact(void **state) {
+    for (size_t sample = 0; sample < sample_models(); sample++)
+        check_every_cut(device_of(state), sample_model(sample));
 }
 
 // Only the last tokens have targets: all that the early pieces learn comes through the states.
@@ -59,10 +63,9 @@ static void pieces_may_be_long_themselves(void **state) {
     trial_free(&t);
 }
 
-static void feeding_gives_the_whole_documents_logits(void **state) {
-    pm_device *device = device_of(state);
+static void check_feeding(pm_device *device, pm_model model) {
     static const int64_t helpings[] = {9, 1, 1, 2};
-    trial t = trial_of(small_model(), (int64_t[]){13, 0});
+    trial t = trial_of(model, (int64_t[]){13, 0});
     pm_engine *engine = open_engine(device, &t, (pm_engine_options){.micro_tokens = 4});
     pm_error err;
     for (int repeat = small_only(); repeat < 2; repeat++) {
@@ -82,6 +85,11 @@ static void feeding_gives_the_whole_documents_logits(void **state) {
     }
     pm_engine_close(engine);
     trial_free(&t);
+}
+
+static void feeding_gives_the_whole_documents_logits(void **state) {
+    for (size_t sample = 0; sample < sample_models(); sample++)
+        check_feeding(device_of(state), sample_model(sample));
 }
 
 int main(void) {

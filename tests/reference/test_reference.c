@@ -31,7 +31,7 @@ static void check_tensor(trial *t, const pm_tensor *tensor, const double *gradie
         (2 * step);
     assert_true(size > 1e-3);
     if (!is_close(slope, measured, 1e-6 * size))
-        fail_msg("%s: the gradient gives %.10g, differences give %.10g", tensor->name, slope,
+        fail_msg("%s: the gradient gives %.10g, differences give %.10g", tensor->spec.name, slope,
                  measured);
     test_free(direction);
 }
@@ -39,9 +39,9 @@ static void check_tensor(trial *t, const pm_tensor *tensor, const double *gradie
 static void gradients_match_finite_differences(void **state) {
     (void)state;
     pm_random random = pm_random_start(3, 0);
-    for (int untied = 0; untied < 2; untied++) {
-        pm_model model = small_model();
-        model.untied_head = untied;
+    for (size_t sample = 0; sample < sample_models(); sample++) {
+        pm_model model = sample_model(sample);
+        model.untied_head = sample % 2;
         trial t = trial_of(model, (int64_t[]){12, 0});
         mask_targets(&t, 0, 2, 4);
         double *gradients = test_calloc((size_t)pm_model_flat_count(&model), sizeof *gradients);

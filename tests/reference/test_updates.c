@@ -5,6 +5,7 @@
 
 #include "common/memory.h"
 #include "tests/reference/trial.h"
+#include "train/hub/families/family.h"
 
 static pm_update update_at(int64_t step, double rate) {
     return (pm_update){rate, 0.9, 0.95, 1e-8, 0.1, 0.5, step};
@@ -35,8 +36,9 @@ static void the_first_update_is_adamw_and_the_next_step_sees_it(void **state) {
     float *momentum = read_flat(engine, &t, PM_MOMENTUM);
     for (int64_t index = 0; index < pm_model_tensor_count(&t.model); index++) {
         const pm_tensor tensor = pm_model_tensor(&t.model, index);
-        const double kept =
-            is_published_to_decay(tensor.name) ? 1 - update.rate * update.weight_decay : 1;
+        const double kept = is_published_to_decay(pm_hub_name(&t.model, &tensor).text)
+                                ? 1 - update.rate * update.weight_decay
+                                : 1;
         for (int64_t i = tensor.offset; i < tensor.offset + tensor.count; i++) {
             const double clipped = gradients[i] * update.clip_norm / first.gradient_norm;
             assert_close(momentum[i], 0.1 * clipped, 1e-5 * fabs(clipped) + 1e-30);
@@ -63,7 +65,7 @@ static void the_first_update_is_adamw_and_the_next_step_sees_it(void **state) {
 static void a_step_that_is_not_finite_changes_nothing(void **state) {
     pm_device *device = device_of(state);
     trial t = trial_of(small_model(), (int64_t[]){9, 0});
-    t.weights[pm_model_offsets_of(&t.model).first_layer[PM_IN_PROJ]] = INFINITY;
+    t.weights[pm_model_tensor(&t.model, 2).offset] = INFINITY; // in_proj
     pm_engine *engine = open_engine(device, &t, (pm_engine_options){.training = true});
     assert_false(isfinite(take_step(engine, &t, update_at(1, 0.01)).gradient_norm));
     float *weights = read_flat(engine, &t, PM_WEIGHTS),

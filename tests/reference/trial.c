@@ -56,19 +56,40 @@ pm_model small_model(void) {
     return pm_model_of(2, 32, 40);
 }
 
+// In `pattern`, 1 is Mamba-1 and - an MLP.
+static pm_model mixed_model(const char *pattern, bool gated) {
+    pm_model model = pm_empty_model("mixed", (int64_t)strlen(pattern), 32, 40);
+    model.mamba1 = small_model().mamba1;
+    model.mlp = (pm_mlp_sizes){.channels = 96, .gated = gated};
+    for (; *pattern; pattern++)
+        pm_model_add_block(&model, *pattern == '1' ? &pm_mamba1_block : &pm_mlp_block);
+    return model;
+}
+
+size_t sample_models(void) {
+    return small_only() ? 2 : 3;
+}
+
+pm_model sample_model(size_t index) {
+    const pm_model models[] = {small_model(), mixed_model("1-1-", true),
+                               mixed_model("-11-1", false)};
+    return models[index];
+}
+
 static double as_bf16(double value) {
     int exponent = 0;
     const double fraction = frexp(value, &exponent);
     return ldexp(round(fraction * 256) / 256, exponent);
 }
 
-static double enliven(const char *name, double published, pm_random *random) {
+static double enliven(const pm_tensor *tensor, double published, pm_random *random) {
     const double noise = pm_random_unit(random) - 0.5;
-    if (strstr(name, "norm") || strstr(name, "mixer.D")) return published + noise;
+    const char *name = tensor->spec.name;
+    if (tensor->spec.start == pm_start_ones) return published + noise;
     if (strstr(name, "A_log")) return published - 2 + noise;
-    if (strstr(name, "dt_proj.bias")) return published + 2;
+    if (tensor->spec.start == pm_start_time_step) return published + 2;
     if (strstr(name, "x_proj")) return 5 * published;
-    if (strstr(name, "embeddings") || strstr(name, "lm_head")) return 8 * published;
+    if (tensor->role == PM_EMBEDDING || tensor->role == PM_HEAD) return 8 * published;
     return published;
 }
 
@@ -79,7 +100,7 @@ static double *lively_weights(const pm_model *model, pm_random *random) {
         float *published = zeroed(tensor.count, sizeof *published);
         pm_model_initial_values(model, index, 7, published);
         for (int64_t i = 0; i < tensor.count; i++)
-            weights[tensor.offset + i] = as_bf16(enliven(tensor.name, published[i], random));
+            weights[tensor.offset + i] = as_bf16(enliven(&tensor, published[i], random));
         free(published);
     }
     return weights;
@@ -220,8 +241,8 @@ void assert_tensors_close(const pm_model *model, const float *got, const float *
             size += (double)want[i] * want[i];
         }
         if (!(sqrt(error) <= tolerance * sqrt(size)))
-            fail_msg("%s: %s is off by %.3g of its size, over %.3g", what, tensor.name,
-                     sqrt(error / size), tolerance);
+            fail_msg("%s: %s of block %d is off by %.3g of its size, over %.3g", what,
+                     tensor.spec.name, (int)tensor.block, sqrt(error / size), tolerance);
         if (error > 0) worst_share = fmax(worst_share, sqrt(error / size) / tolerance);
         for (int64_t i = end; i < pm_round_up(end, PM_PARAMETER_BLOCK); i++)
             assert_true(got[i] == 0);

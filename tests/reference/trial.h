@@ -31,6 +31,11 @@ typedef struct {
 
 pm_model small_model(void); // 2 layers of width 32, vocabulary 40
 
+// Small models that between them have every kind of block, small_model first. What must hold for
+// any model is tested on each.
+size_t sample_models(void);
+pm_model sample_model(size_t index);
+
 // Weights under which states are large and last long, so that a fault in them shows. Tokens are
 // random, and all but each document's last have a target. `lengths` ends with 0.
 trial trial_of(pm_model model, const int64_t *lengths);

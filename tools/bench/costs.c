@@ -150,18 +150,20 @@ static bool observe_all(session *s, pm_error *err) {
     return ok;
 }
 
-static void queue_summaries(pm_device *device, const pm_buffers *b, int64_t channels) {
+// `zeros` has room for four arrays of [tokens, channels] floats, and at least 16 tokens.
+static void queue_summaries(pm_device *device, const pm_limits *limits, float *zeros) {
+    const int64_t channels = limits->channels, apart = PM_MAX(limits->tokens, PM_STATES) * channels;
     const pm_scan scan = {.channels = channels,
-                          .a_log = b->whole[PM_A_LOG],
-                          .skip = b->whole[PM_A_LOG],
-                          .u = {b->u.first, channels},
-                          .dt = {b->dt.first, channels},
-                          .gate = {b->xz.first, 2 * channels},
-                          .bc = {b->projected.first, 2L * PM_STATES},
-                          .state.out = b->states.leaving,
+                          .a_log = zeros,
+                          .skip = zeros,
+                          .u = {zeros, channels},
+                          .dt = {zeros + apart, channels},
+                          .gate = {zeros + 2 * apart, channels},
+                          .bc = {zeros, 2L * PM_STATES},
+                          .state.out = zeros + 3 * apart,
                           .mode = PM_SUMMARY};
     const pm_scan_gradients gradients = {
-        .out = {b->d_out, channels}, .state.in = b->states.entering, .mode = PM_SUMMARY};
+        .out = scan.u, .state.in = scan.state.out, .mode = PM_SUMMARY};
     device->kernels->scan_forward(device, &scan);
     device->kernels->scan_backward(device, &scan, &gradients);
 }
@@ -170,25 +172,24 @@ static void queue_summaries(pm_device *device, const pm_buffers *b, int64_t chan
 static bool time_summaries(session *s, pm_error *err) {
     enum { REPEATS = 8 };
     pm_device *device = s->device;
-    pm_engine_options options = s->options;
-    options.model.layers = 1;
-    pm_memory_plan plan = {.micro_tokens = s->plan.micro_tokens, .recompute = PM_RECOMPUTE_NONE};
-    pm_lay_out_buffers(device, &options, &plan, NULL);
-    void *memory =
-        device->kernels->allocate(device, PM_DEVICE_MEMORY, (size_t)plan.device_bytes, err);
+    const pm_memory_plan plan = s->plan;
+    const pm_limits limits = pm_limits_of(&s->options.model, plan.micro_tokens);
+    const size_t zero_bytes =
+        4 * (size_t)(PM_MAX(limits.tokens, PM_STATES) * limits.channels) * sizeof(float);
+    char *memory = device->kernels->allocate(
+        device, PM_DEVICE_MEMORY, zero_bytes + device->kernels->scratch_bytes(device, &limits),
+        err);
     if (!memory) return false;
-    device->kernels->zero(device, memory, (size_t)plan.device_bytes);
-    const pm_buffers buffers = pm_lay_out_buffers(device, &options, &plan, memory);
-    const pm_limits limits = pm_limits_of(&options.model, plan.micro_tokens);
+    device->kernels->zero(device, memory, zero_bytes);
     const int32_t offsets[] = {0, (int32_t)plan.micro_tokens};
 
-    bool ok = device->kernels->prepare(device, &limits, buffers.scratch, err);
+    bool ok = device->kernels->prepare(device, &limits, memory + zero_bytes, err);
     if (ok) {
         device->kernels->load_batch(device,
                                     &(pm_batch){plan.micro_tokens, 1, offsets, s->ids, s->ids});
-        queue_summaries(device, &buffers, limits.channels);
+        queue_summaries(device, &limits, (float *)memory);
         const pm_mark start = device->kernels->mark(device);
-        for (int i = 0; i < REPEATS; i++) queue_summaries(device, &buffers, limits.channels);
+        for (int i = 0; i < REPEATS; i++) queue_summaries(device, &limits, (float *)memory);
         const pm_mark end = device->kernels->mark(device);
         ok = device->kernels->wait(device, end, err);
         s->calibration.costs.spread_token = device->kernels->seconds_between(device, start, end) /

@@ -16,29 +16,50 @@ typedef struct {
     int64_t updates;
 } session;
 
+// Whether two tensors start alike: all the norms do, and one tensor in all blocks of a kind.
+static bool alike(const pm_model *model, const pm_tensor *a, const pm_tensor *b) {
+    return a->slot == b->slot && a->count == b->count && a->spec.start == b->spec.start &&
+           (a->role != PM_IN_BLOCK ||
+            pm_model_kind_at(model, a->block) == pm_model_kind_at(model, b->block));
+}
+
+// Writes `values` over every tensor from `first` on that is like that one.
+static bool fill_alike(const session *s, const pm_model *model, int64_t first, const float *values,
+                       int64_t drawn, bool *filled, pm_error *err) {
+    const pm_tensor pattern = pm_model_tensor(model, first);
+    bool ok = true;
+    for (int64_t index = first, end = pm_model_tensor_count(model); index < end; index++) {
+        const pm_tensor tensor = pm_model_tensor(model, index);
+        if (!alike(model, &pattern, &tensor)) continue;
+        filled[index] = true;
+        for (int64_t done = 0; ok && done < tensor.count; done += drawn)
+            ok = pm_engine_write(s->engine, PM_WEIGHTS, tensor.offset + done,
+                                 PM_MIN(drawn, tensor.count - done), values, err);
+    }
+    return ok;
+}
+
 // The published starting values, but drawn once for all layers and for a few embeddings only.
 // Drawing billions would take longer than the steps do.
 static bool fill_weights(const session *s, const pm_model *model, pm_error *err) {
     pm_model sample = *model;
     sample.vocabulary = PM_MIN(model->vocabulary, DISTINCT_EMBEDDINGS);
     int64_t tensors = pm_model_tensor_count(model), largest = 0;
-    for (int64_t kind = 0; kind <= PM_LAYER_TENSORS; kind++)
-        largest = PM_MAX(largest, pm_model_tensor(&sample, kind).count);
+    for (int64_t index = 0; index < tensors; index++)
+        largest = PM_MAX(largest, pm_model_tensor(&sample, index).count);
+    bool *filled = pm_allocate((size_t)tensors, sizeof *filled, err);
+    if (!filled) return false;
     float *values = s->device->kernels->allocate(s->device, PM_PINNED_MEMORY,
                                                  (size_t)largest * sizeof(float), err);
     bool ok = values != NULL;
-    for (int64_t kind = 0; ok && kind <= PM_LAYER_TENSORS; kind++) {
-        pm_model_initial_values(&sample, kind, 0, values);
-        int64_t drawn = pm_model_tensor(&sample, kind).count;
-        // The embedding comes first and once; the last norm falls in step with the layers' norms.
-        for (int64_t index = kind; index < tensors; index += kind ? PM_LAYER_TENSORS : tensors) {
-            pm_tensor tensor = pm_model_tensor(model, index);
-            for (int64_t done = 0; ok && done < tensor.count; done += drawn)
-                ok = pm_engine_write(s->engine, PM_WEIGHTS, tensor.offset + done,
-                                     PM_MIN(drawn, tensor.count - done), values, err);
-        }
+    for (int64_t index = 0; ok && index < tensors; index++) {
+        if (filled[index]) continue;
+        pm_model_initial_values(&sample, index, 0, values);
+        ok =
+            fill_alike(s, model, index, values, pm_model_tensor(&sample, index).count, filled, err);
     }
     s->device->kernels->release(s->device, PM_PINNED_MEMORY, values);
+    free(filled);
     return ok;
 }
 
@@ -117,11 +138,6 @@ static void measure_memory(pm_device *device, pm_trial_result *result) {
         device->is_gpu ? (int64_t)(total_bytes - free_bytes) : result->host_peak_bytes;
 }
 
-static double flops_per_token(const pm_model *model) {
-    int64_t layer = model->channels * (3 * model->width + 2 * model->dt_rank + 2L * PM_STATES);
-    return 6 * (double)(model->layers * layer + model->vocabulary * model->width);
-}
-
 bool pm_run_trial(const pm_machine *machine, const pm_trial *trial, pm_trial_result *result,
                   pm_error *err) {
     session s = {.device = machine->device};
@@ -146,7 +162,8 @@ bool pm_run_trial(const pm_machine *machine, const pm_trial *trial, pm_trial_res
     measure_memory(s.device, result);
     result->plan = *pm_engine_plan(s.engine);
     result->longest_document = s.script.longest_document;
-    result->model_flops = flops_per_token(&trial->model) * (double)result->tokens;
+    result->model_flops =
+        6 * (double)pm_model_product_parameters(&trial->model) * (double)result->tokens;
     ok = !trial->breakdown || profile_step(&s, &result->profile, err);
 done:
     pm_engine_close(s.engine);

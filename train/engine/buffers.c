@@ -2,49 +2,23 @@
 
 #include "common/memory.h"
 #include "train/engine/shards.h"
+#include "train/model/state.h"
 
 enum { ALIGNMENT = 256, FLOAT_BYTES = sizeof(float), MOST_HEAD_TOKENS = 16384, MIB = 1 << 20 };
 
 pm_limits pm_limits_of(const pm_model *model, int64_t micro_tokens) {
-    return (pm_limits){micro_tokens, model->width, model->channels};
-}
-
-int64_t pm_whole_count(const pm_model *model, pm_layer_tensor tensor) {
-    const int64_t counts[PM_LAYER_TENSORS] = {[PM_NORM] = model->width,
-                                              [PM_CONV_WEIGHT] = model->channels * PM_CONV_TAPS,
-                                              [PM_CONV_BIAS] = model->channels,
-                                              [PM_DT_BIAS] = model->channels,
-                                              [PM_A_LOG] = model->channels * PM_STATES,
-                                              [PM_SKIP] = model->channels};
-    return counts[tensor];
-}
-
-int64_t pm_projected_pitch(const pm_model *model) {
-    return pm_round_up(model->dt_rank, 8) + 2L * PM_STATES;
+    pm_limits limits = {.tokens = micro_tokens, .width = model->width};
+    for (int kind = 0; kind < model->kind_count; kind++)
+        if (model->kinds[kind]->raise_limits) model->kinds[kind]->raise_limits(model, &limits);
+    return limits;
 }
 
 int64_t pm_logits_pitch(const pm_model *model) {
     return pm_round_up(model->vocabulary, 64);
 }
 
-static int64_t layer_state_count(const pm_model *model) {
-    return model->channels * (PM_CONV_HISTORY + PM_STATES);
-}
-
 size_t pm_flow_bytes(const pm_model *model) {
-    return (size_t)(model->layers * layer_state_count(model)) * sizeof(float);
-}
-
-static pm_carry carry_at(const pm_flow *flow, int64_t offset) {
-    return flow ? (pm_carry){flow->entering + offset, flow->leaving + offset} : (pm_carry){0};
-}
-
-pm_carry pm_conv_carry(const pm_model *model, const pm_flow *flow, int64_t layer) {
-    return carry_at(flow, layer * layer_state_count(model));
-}
-
-pm_carry pm_scan_carry(const pm_model *model, const pm_flow *flow, int64_t layer) {
-    return carry_at(flow, layer * layer_state_count(model) + model->channels * PM_CONV_HISTORY);
+    return (size_t)pm_model_state(model).floats * sizeof(float);
 }
 
 typedef struct {
@@ -54,7 +28,9 @@ typedef struct {
     int64_t tokens, head_tokens;
     pm_recompute recompute;
     pm_shards shards;
-    char *memory; // NULL while only counting
+    pm_array_specs arrays[PM_MOST_KINDS];
+    char *memory;     // NULL while only counting
+    pm_stage *stages; // likewise
     int64_t used_bytes;
 } table;
 
@@ -64,31 +40,12 @@ static void *take(table *t, int64_t bytes) {
     return start;
 }
 
-static pm_slots take_slots(table *t, int64_t count, int64_t bytes) {
-    const int64_t stride = pm_round_up(bytes, ALIGNMENT);
-    return (pm_slots){take(t, count * stride), count > 1 ? (size_t)stride : 0};
-}
-
-static pm_flow take_flow(table *t) {
-    pm_flow flow;
-    flow.entering = take(t, (int64_t)pm_flow_bytes(t->model));
-    flow.leaving = take(t, (int64_t)pm_flow_bytes(t->model));
-    return flow;
-}
-
-static int64_t column_bytes(const table *t) {
-    return t->tokens * (int64_t)t->device->activation_bytes;
-}
-
 static void take_parameters(table *t, pm_buffers *b) {
     const int64_t count = t->shards.count, operand_bytes = (int64_t)t->device->activation_bytes;
     b->weights.rounded = take(t, count * operand_bytes);
     if (operand_bytes < FLOAT_BYTES)
         b->weights.rest = take(t, count * (FLOAT_BYTES - operand_bytes));
-    for (pm_layer_tensor tensor = 0; tensor < PM_LAYER_TENSORS; tensor++) {
-        const int64_t copies = t->model->layers + (tensor == PM_NORM);
-        b->whole[tensor] = take(t, copies * pm_whole_count(t->model, tensor) * FLOAT_BYTES);
-    }
+    b->fp32_copies = take(t, pm_model_fp32_count(t->model) * FLOAT_BYTES);
     if (t->training) b->gradients = take(t, count * FLOAT_BYTES);
 }
 
@@ -100,24 +57,49 @@ static void take_optimizer(table *t, pm_buffers *b) {
     if (t->shards.ranks > 1) b->gathered = take(t, t->shards.bucket_count * FLOAT_BYTES);
 }
 
-static void take_layers(table *t, pm_buffers *b) {
-    const int64_t width = t->model->width, channels = t->model->channels, column = column_bytes(t);
-    const int64_t norms = t->training ? t->model->layers + 1 : 1;
-    const int64_t costly = t->training && t->recompute != PM_RECOMPUTE_LAYER ? t->model->layers : 1;
-    const int64_t cheap = t->recompute == PM_RECOMPUTE_NONE ? costly : 1;
-    const size_t saved_bytes = t->device->kernels->scan_saved_bytes(t->device, t->tokens, channels);
-
+// Only training keeps each norm's output.
+static void take_norms(table *t, pm_buffers *b) {
+    const int64_t width = t->model->width, blocks = pm_model_blocks(t->model);
+    const int64_t bytes = t->tokens * width * (int64_t)t->device->activation_bytes;
     b->residual = take(t, t->tokens * width * FLOAT_BYTES);
-    for (size_t i = 0; t->training && i < PM_COUNT(b->streams); i++)
-        b->streams[i] = take(t, column * width);
-    b->normed = take_slots(t, norms, column * width);
-    b->inverse_rms = take_slots(t, norms, t->tokens * FLOAT_BYTES);
-    b->xz = take_slots(t, costly, column * 2 * channels);
-    b->u = take_slots(t, cheap, column * channels);
-    b->projected = take_slots(t, costly, column * pm_projected_pitch(t->model));
-    b->dt = take_slots(t, cheap, column * channels);
-    b->saved = take_slots(t, costly, t->training ? (int64_t)saved_bytes : 0);
-    b->out = take_slots(t, 1, column * channels);
+    for (size_t i = 0; t->training && i < PM_COUNT(b->streams); i++) b->streams[i] = take(t, bytes);
+    pm_stage stage = {0};
+    for (int64_t index = 0; index <= blocks; index++) {
+        if (t->training || index == 0) {
+            stage.block.normed = (pm_rows){take(t, bytes), width};
+            stage.inverse_rms = take(t, t->tokens * FLOAT_BYTES);
+        }
+        stage.kind = index < blocks ? t->model->kinds[pm_model_kind_at(t->model, index)] : NULL;
+        stage.block.is_last = index == blocks - 1;
+        // The last block's values are still in place when backward starts.
+        stage.block.redo = stage.block.is_last ? PM_RECOMPUTE_NONE : t->recompute;
+        if (t->stages) t->stages[index] = stage;
+    }
+}
+
+typedef enum { UNUSED, KEPT, SHARED, OVER_LOGITS } home;
+
+static home home_of(const table *t, const pm_array_spec *array) {
+    if (array->bytes == 0 || (array->use != PM_ACTIVATION && !t->training)) return UNUSED;
+    if (array->use == PM_TEMPORARY) return OVER_LOGITS;
+    return t->training && t->recompute < array->shared_from ? KEPT : SHARED;
+}
+
+// Kept arrays follow each other. In the other homes every block starts at the same place.
+static void take_arrays(table *t, home where) {
+    const int64_t start = t->used_bytes;
+    int64_t end = start;
+    for (int64_t index = 0; index < pm_model_blocks(t->model); index++) {
+        const pm_array_spec *arrays = t->arrays[pm_model_kind_at(t->model, index)].each;
+        if (where != KEPT) t->used_bytes = start;
+        for (int i = 0; i < PM_BLOCK_ARRAYS; i++) {
+            if (home_of(t, &arrays[i]) != where) continue;
+            void *array = take(t, arrays[i].bytes);
+            if (t->stages) t->stages[index].block.arrays[i] = array;
+        }
+        end = PM_MAX(end, t->used_bytes);
+    }
+    t->used_bytes = end;
 }
 
 // Depends only on what a plan records, since the head's chunks set the order of its sums.
@@ -129,14 +111,8 @@ static int64_t logits_budget_bytes(const table *t) {
 }
 
 static void take_temporaries(table *t, pm_buffers *b) {
-    const int64_t start = t->used_bytes, channels = t->model->channels, column = column_bytes(t);
-    if (t->training) {
-        b->d_out = take(t, column * channels);
-        b->d_xz = take(t, column * 2 * channels);
-        b->d_u = take(t, column * channels);
-        b->d_delta = take(t, column * channels);
-        b->d_projected = take(t, column * pm_projected_pitch(t->model));
-    }
+    const int64_t start = t->used_bytes;
+    take_arrays(t, OVER_LOGITS);
     const int64_t end = t->used_bytes;
 
     const int64_t row_bytes = pm_logits_pitch(t->model) * (int64_t)t->device->activation_bytes;
@@ -152,29 +128,49 @@ static void take_temporaries(table *t, pm_buffers *b) {
     b->hits = take(t, t->tokens * FLOAT_BYTES);
 }
 
+static pm_flow take_flow(table *t) {
+    pm_flow flow;
+    flow.entering = take(t, (int64_t)pm_flow_bytes(t->model));
+    flow.leaving = take(t, (int64_t)pm_flow_bytes(t->model));
+    return flow;
+}
+
 static void take_states(table *t, pm_buffers *b) {
-    const int64_t state_bytes = t->model->channels * PM_STATES * FLOAT_BYTES;
+    const bool spreads = t->shards.ranks > 1;
     b->states = take_flow(t);
     b->fed_states = take_flow(t);
     if (t->training) b->state_gradients = take_flow(t);
-    if (t->shards.ranks == 1) return;
-    b->state_decays = take(t, t->model->layers * state_bytes);
-    b->summaries[0] = take(t, 2 * state_bytes);
-    b->summaries[1] = take(t, 2 * state_bytes);
-    b->zeros = take(t, state_bytes);
+    for (int64_t index = 0, offset = 0; index < pm_model_blocks(t->model); index++) {
+        const pm_state_spec state = pm_block_state(t->model, pm_model_kind_at(t->model, index));
+        float *decays = spreads ? take(t, state.recurrence_floats * FLOAT_BYTES) : NULL;
+        if (t->stages) {
+            t->stages[index].block.state_offset = offset;
+            t->stages[index].block.decays = decays;
+        }
+        offset += state.floats;
+    }
+    if (!spreads) return;
+    const int64_t bytes = pm_model_state(t->model).recurrence_floats * FLOAT_BYTES;
+    b->summaries[0] = take(t, 2 * bytes);
+    b->summaries[1] = take(t, 2 * bytes);
+    b->zeros = take(t, bytes);
 }
 
-pm_buffers pm_lay_out_buffers(const pm_device *device, const pm_engine_options *options,
-                              pm_memory_plan *plan, void *memory) {
+static pm_buffers lay_out(const pm_device *device, const pm_engine_options *options,
+                          pm_memory_plan *plan, void *memory, pm_stage *stages) {
+    const pm_model *model = &options->model;
     table t = {.device = device,
-               .model = &options->model,
+               .model = model,
                .training = options->training,
                .tokens = plan->micro_tokens,
                .head_tokens = options->head_tokens,
                .recompute = plan->recompute,
-               .shards = pm_shards_of(&options->model, options->ranks),
-               .memory = memory};
-    const pm_limits limits = pm_limits_of(t.model, t.tokens);
+               .shards = pm_shards_of(model, options->ranks),
+               .memory = memory,
+               .stages = stages};
+    for (int kind = 0; kind < model->kind_count; kind++)
+        t.arrays[kind] = model->kinds[kind]->arrays(model, device, t.tokens);
+    const pm_limits limits = pm_limits_of(model, t.tokens);
     pm_buffers b = {0};
 
     take_parameters(&t, &b);
@@ -184,7 +180,9 @@ pm_buffers pm_lay_out_buffers(const pm_device *device, const pm_engine_options *
     plan->optimizer_bytes = t.used_bytes - plan->parameter_bytes;
 
     const int64_t activations_start = t.used_bytes;
-    take_layers(&t, &b);
+    take_norms(&t, &b);
+    take_arrays(&t, KEPT);
+    take_arrays(&t, SHARED);
     take_temporaries(&t, &b);
     take_states(&t, &b);
     plan->activation_bytes = t.used_bytes - activations_start;
@@ -194,4 +192,15 @@ pm_buffers pm_lay_out_buffers(const pm_device *device, const pm_engine_options *
     plan->scratch_bytes = t.used_bytes - activations_start - plan->activation_bytes;
     plan->device_bytes = t.used_bytes + plan->context_bytes;
     return b;
+}
+
+void pm_count_buffers(const pm_device *device, const pm_engine_options *options,
+                      pm_memory_plan *plan) {
+    lay_out(device, options, plan, NULL, NULL);
+}
+
+pm_buffers pm_place_buffers(const pm_device *device, const pm_engine_options *options,
+                            const pm_memory_plan *plan, void *memory, pm_stage *stages) {
+    pm_memory_plan counted = *plan;
+    return lay_out(device, options, &counted, memory, stages);
 }

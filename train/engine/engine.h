@@ -12,7 +12,7 @@
 #include <stdint.h>
 
 #include "kernels/kernels.h"
-#include "train/model/model.h"
+#include "train/model/block.h"
 #include "train/planner/costs.h"
 #include "train/ranks/ranks.h"
 
@@ -23,12 +23,6 @@ typedef struct {
     const int32_t *targets; // PM_NO_TARGET for none
 } pm_document;
 
-typedef enum {
-    PM_RECOMPUTE_AUTO,
-    PM_RECOMPUTE_NONE,
-    PM_RECOMPUTE_INNER,
-    PM_RECOMPUTE_LAYER,
-} pm_recompute;
 extern const char *const pm_recompute_choices[]; // for --recompute
 
 typedef struct {

@@ -19,7 +19,6 @@ struct pm_engine {
     const pm_kernels *kernels;
     pm_engine_options options;
     pm_model model;
-    pm_model_offsets offsets;
     pm_memory_plan plan;
     pm_costs costs;
     pm_shards shards;
@@ -27,6 +26,12 @@ struct pm_engine {
 
     void *memory;
     pm_buffers buffers;
+    pm_stage *stages; // [blocks + 1]
+    pm_halves embedding;
+    float *embedding_gradient;
+    pm_weight head;
+    pm_join *joins; // from the weights to their fp32 copies
+    size_t join_count;
 
     int32_t *ids, *targets, *segment_offsets; // the micro-batch being put together
     char *kept_states;                        // pinned: one flow for each cut
@@ -36,37 +41,26 @@ struct pm_engine {
     pm_queued_step queue[PM_QUEUED_STEPS];
     int64_t submitted, collected;
 
-    bool wholes_are_current;    // `buffers.whole` holds what the weights hold
+    bool copies_are_current;    // `buffers.fp32_copies` holds what the weights hold
     bool has_gradients;         // this step has written to them
     float gradient_scale;       // one over this step's targets
     int64_t unsummed_buckets;   // those below this have not been handed to the links
     const float *gathered_from; // the slice whose bucket `buffers.gathered` holds, or NULL
 };
 
-// One trip of one micro-batch through the model.
-typedef struct {
-    pm_batch batch;
-    enum { PM_FOR_STATES, PM_FOR_OUTPUT, PM_FOR_GRADIENTS } purpose;
-    pm_group group;
-    const pm_flow *states; // NULL unless the batch is one piece of a document
-    bool replay;           // an earlier pass left all the entering states
-    bool ends_step;        // on this rank, so each layer's gradients are final
-} pm_pass;
+// weights.c
+bool pm_bind_weights(pm_engine *engine, pm_error *err);
+void pm_refresh_fp32_copies(pm_engine *engine);
 
 // network.c. Forward leaves the last norm's output, which pm_head scores.
 void pm_forward(pm_engine *engine, const pm_pass *pass);
-void pm_head(pm_engine *engine, const pm_pass *pass);
 void pm_backward(pm_engine *engine, const pm_pass *pass);
-void pm_last_logits(pm_engine *engine, const pm_pass *pass); // as fp32, in `buffers.logits`
+pm_rows pm_stream_of(const pm_engine *engine, int64_t stage); // the gradient of its norm's output
+void pm_zero_table_gradient(pm_engine *engine, float *gradient); // the embedding's or the head's
 
-// relay.c. Each gives an operator its entering state, from the group's other pieces. The rank at
-// which the flow starts has that already, and is given the next round's as its leaving state.
-void pm_relay_conv(pm_engine *engine, const pm_pass *pass, int64_t layer, const pm_conv *op);
-void pm_relay_scan(pm_engine *engine, const pm_pass *pass, int64_t layer, const pm_scan *op);
-void pm_relay_conv_gradients(pm_engine *engine, const pm_pass *pass, int64_t layer,
-                             const pm_conv *op, const pm_conv_gradients *gradients);
-void pm_relay_scan_gradients(pm_engine *engine, const pm_pass *pass, int64_t layer,
-                             const pm_scan *op, const pm_scan_gradients *gradients);
+// head.c
+void pm_head(pm_engine *engine, const pm_pass *pass);
+void pm_last_logits(pm_engine *engine, const pm_pass *pass); // as fp32, in `buffers.logits`
 
 // tasks.c. Queues this rank's share of a plan. Only evaluation with `token_losses` waits.
 typedef struct {
@@ -78,15 +72,13 @@ typedef struct {
 } pm_work;
 
 bool pm_run_tasks(pm_engine *engine, const pm_work *work, pm_error *err);
-void pm_turn_flow(pm_flow *flow); // what left this piece enters the next
+pm_pass pm_pass_of(const pm_engine *engine, pm_batch batch); // on this rank alone
+void pm_turn_flow(pm_flow *flow);                            // what left this piece enters the next
 
 // optimizer.c
 void pm_gradients_final(pm_engine *engine, int64_t offset); // from this offset to the end
 void pm_sum_gradients(pm_engine *engine); // leaves this rank's part of their squares in the totals
 void pm_apply_update(pm_engine *engine, const pm_update *update);
-
-// flat_buffers.c
-void pm_refresh_wholes(pm_engine *engine);
 
 // lifetime.c. Both report the device's or the links' first failure.
 bool pm_engine_wait(pm_engine *engine, pm_mark mark, pm_error *err);

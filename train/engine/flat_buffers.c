@@ -27,30 +27,13 @@ static void copy_floats(pm_engine *engine, float *to, const float *from, int64_t
     if (count > 0) engine->kernels->copy(engine->device, to, from, (size_t)count * sizeof(float));
 }
 
-static void join_weights(pm_engine *engine, float *to, int64_t offset, int64_t count,
-                         int64_t runs) {
-    const pm_halves from = pm_halves_at(engine->device, engine->buffers.weights, offset);
-    const pm_join op = {to, from, count, runs, engine->offsets.layer_stride};
-    if (count > 0) engine->kernels->join(engine->device, &op);
-}
-
-void pm_refresh_wholes(pm_engine *engine) {
-    if (engine->wholes_are_current) return;
-    const pm_model *model = &engine->model;
-    float *const *whole = engine->buffers.whole;
-    for (pm_layer_tensor tensor = 0; tensor < PM_LAYER_TENSORS; tensor++)
-        join_weights(engine, whole[tensor], engine->offsets.first_layer[tensor],
-                     pm_whole_count(model, tensor), model->layers);
-    join_weights(engine, whole[PM_NORM] + model->layers * model->width, engine->offsets.last_norm,
-                 model->width, 1);
-    engine->wholes_are_current = true;
-}
-
 static void read_weights(pm_engine *engine, int64_t offset, int64_t count, float *values) {
     const pm_buffers *b = &engine->buffers;
     for (int64_t done = 0; done < count; done += b->logits_floats) {
         const int64_t part = PM_MIN(b->logits_floats, count - done);
-        join_weights(engine, b->logits, offset + done, part, 1);
+        const pm_join join = {b->logits, pm_halves_at(engine->device, b->weights, offset + done),
+                              part, 1, 0};
+        engine->kernels->join(engine->device, &join);
         copy_floats(engine, values + done, b->logits, part);
     }
 }
@@ -64,7 +47,7 @@ static void write_weights(pm_engine *engine, int64_t offset, int64_t count, cons
                                pm_halves_at(engine->device, b->weights, offset + done), b->logits,
                                part);
     }
-    engine->wholes_are_current = false;
+    engine->copies_are_current = false;
 }
 
 // Brings all ranks' slices of one bucket together, and returns where they are.

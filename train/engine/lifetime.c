@@ -4,6 +4,7 @@
 
 #include "common/memory.h"
 #include "train/engine/engine_private.h"
+#include "train/model/state.h"
 
 bool pm_engine_wait(pm_engine *engine, pm_mark mark, pm_error *err) {
     return pm_links_check(engine->links, err) && engine->kernels->wait(engine->device, mark, err) &&
@@ -21,7 +22,9 @@ static void *pin(pm_engine *engine, size_t bytes, pm_error *err) {
 static bool take_host_memory(pm_engine *engine, pm_error *err) {
     const size_t tokens = (size_t)engine->plan.micro_tokens;
     const size_t readback_count = PM_MAX(tokens, (size_t)engine->model.vocabulary);
-    engine->ids = pm_allocate(3 * tokens + 1, sizeof(int32_t), err);
+    const size_t stages = (size_t)pm_model_blocks(&engine->model) + 1;
+    engine->stages = pm_allocate(stages, sizeof *engine->stages, err);
+    engine->ids = engine->stages ? pm_allocate(3 * tokens + 1, sizeof(int32_t), err) : NULL;
     if (!engine->ids) return false;
     engine->targets = engine->ids + tokens;
     engine->segment_offsets = engine->targets + tokens;
@@ -36,12 +39,13 @@ static bool take_host_memory(pm_engine *engine, pm_error *err) {
 }
 
 static bool take_device_memory(pm_engine *engine, pm_error *err) {
-    pm_memory_plan *plan = &engine->plan;
+    const pm_memory_plan *plan = &engine->plan;
     const pm_buffers *b = &engine->buffers;
     engine->memory = engine->kernels->allocate(
         engine->device, PM_DEVICE_MEMORY, (size_t)(plan->device_bytes - plan->context_bytes), err);
     if (!engine->memory) return false;
-    engine->buffers = pm_lay_out_buffers(engine->device, &engine->options, plan, engine->memory);
+    engine->buffers =
+        pm_place_buffers(engine->device, &engine->options, plan, engine->memory, engine->stages);
 
     // No operator writes the gaps between tensors, so they are zeroed only here.
     engine->kernels->zero(engine->device, engine->memory,
@@ -49,7 +53,8 @@ static bool take_device_memory(pm_engine *engine, pm_error *err) {
     engine->kernels->zero(engine->device, b->fed_states.entering, pm_flow_bytes(&engine->model));
     if (b->zeros)
         engine->kernels->zero(engine->device, b->zeros,
-                              (size_t)engine->model.channels * PM_STATES * sizeof(float));
+                              (size_t)pm_model_state(&engine->model).recurrence_floats *
+                                  sizeof(float));
     const pm_limits limits = pm_limits_of(&engine->model, plan->micro_tokens);
     return engine->kernels->prepare(engine->device, &limits, b->scratch, err);
 }
@@ -61,7 +66,7 @@ static bool mark_decaying_blocks(pm_engine *engine, pm_error *err) {
     if (!decays) return false;
     for (int64_t index = 0; index < pm_model_tensor_count(&engine->model); index++) {
         const pm_tensor tensor = pm_model_tensor(&engine->model, index);
-        memset(decays + tensor.offset / PM_PARAMETER_BLOCK, tensor.decays,
+        memset(decays + tensor.offset / PM_PARAMETER_BLOCK, tensor.spec.decays,
                (size_t)pm_ceil_div(tensor.count, PM_PARAMETER_BLOCK));
     }
     engine->kernels->copy(engine->device, engine->buffers.decays, decays, blocks);
@@ -73,7 +78,7 @@ static bool mark_decaying_blocks(pm_engine *engine, pm_error *err) {
 static bool open_links(pm_engine *engine, pm_error *err) {
     if (!pm_ranks_launched(engine->options.ranks)) return true;
     const int64_t largest =
-        PM_MAX(engine->shards.bucket_count, 2 * engine->model.channels * PM_STATES);
+        PM_MAX(engine->shards.bucket_count, 2 * pm_model_state(&engine->model).recurrence_floats);
     engine->links = pm_links_open(engine->options.ranks, engine->device, largest, err);
     return engine->links != NULL;
 }
@@ -88,14 +93,14 @@ pm_engine *pm_engine_open(pm_device *device, const pm_engine_options *options, p
         .kernels = device->kernels,
         .options = *options,
         .model = options->model,
-        .offsets = pm_model_offsets_of(&options->model),
         .plan = plan,
         .costs = options->costs ? *options->costs : pm_costs_of(&options->model, device->is_gpu),
         .shards = pm_shards_of(&options->model, options->ranks),
     };
     // The links come last: closing them needs the other ranks, which may not share a failure.
     if (take_host_memory(engine, err) && take_device_memory(engine, err) &&
-        mark_decaying_blocks(engine, err) && open_links(engine, err))
+        pm_bind_weights(engine, err) && mark_decaying_blocks(engine, err) &&
+        open_links(engine, err))
         return engine;
     pm_engine_close(engine);
     return NULL;
@@ -109,6 +114,8 @@ void pm_engine_close(pm_engine *engine) {
     engine->kernels->release(engine->device, PM_PINNED_MEMORY, engine->results);
     engine->kernels->release(engine->device, PM_PINNED_MEMORY, engine->readback);
     free(engine->ids);
+    free(engine->stages);
+    free(engine->joins);
     free(engine);
 }
 

@@ -73,7 +73,7 @@ typedef struct {
 static pm_memory_plan plan_of(const chooser *c, pm_recompute recompute, int64_t tokens) {
     pm_memory_plan plan = {
         .micro_tokens = tokens, .recompute = recompute, .context_bytes = c->budget.context_bytes};
-    pm_lay_out_buffers(c->device, c->options, &plan, NULL);
+    pm_count_buffers(c->device, c->options, &plan);
     return plan;
 }
 

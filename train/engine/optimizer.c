@@ -59,6 +59,6 @@ void pm_apply_update(pm_engine *engine, const pm_update *update) {
         if (engine->links) share_weights(engine, &bucket);
     }
     engine->gathered_from = NULL;
-    engine->wholes_are_current = false;
+    engine->copies_are_current = false;
     if (engine->links) engine->links->join(engine->links);
 }

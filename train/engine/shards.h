@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "train/model/model.h"
+#include "train/model/tensors.h"
 #include "train/ranks/ranks.h"
 
 typedef struct {

@@ -153,7 +153,8 @@ bool pm_engine_feed(pm_engine *engine, const int32_t *ids, int64_t count, bool r
     if (restart)
         engine->kernels->zero(engine->device, states->entering, pm_flow_bytes(&engine->model));
 
-    pm_pass pass = {.group = {engine->shards.rank, 1}, .states = states};
+    pm_pass pass = pm_pass_of(engine, (pm_batch){0});
+    pass.states = states;
     for (int64_t done = 0; done < count; done += pass.batch.tokens) {
         const int64_t tokens = PM_MIN(count - done, engine->plan.micro_tokens);
         engine->segment_offsets[1] = (int32_t)tokens;

@@ -13,7 +13,22 @@ void pm_turn_flow(pm_flow *flow) {
     *flow = (pm_flow){.entering = flow->leaving, .leaving = flow->entering};
 }
 
+pm_pass pm_pass_of(const pm_engine *engine, pm_batch batch) {
+    const pm_buffers *b = &engine->buffers;
+    return (pm_pass){.device = engine->device,
+                     .model = &engine->model,
+                     .batch = batch,
+                     .residual = b->residual,
+                     .relay = {.first = engine->shards.rank,
+                               .count = 1,
+                               .rank = engine->shards.rank,
+                               .links = engine->links,
+                               .summaries = {b->summaries[0], b->summaries[1]},
+                               .zeros = b->zeros}};
+}
+
 static void train(pm_engine *engine, pm_pass *pass) {
+    pass->accumulate = engine->has_gradients;
     pass->purpose = PM_FOR_GRADIENTS;
     pm_forward(engine, pass);
     pm_head(engine, pass);
@@ -47,8 +62,8 @@ static pm_batch join_documents(pm_engine *engine, const pm_work *work, const pm_
 
 static bool run_micro_batch(pm_engine *engine, const pm_work *work, const pm_task *task,
                             bool ends_step, pm_error *err) {
-    pm_pass pass = {
-        .batch = join_documents(engine, work, task), .group = task->group, .ends_step = ends_step};
+    pm_pass pass = pm_pass_of(engine, join_documents(engine, work, task));
+    pass.ends_step = ends_step;
     if (work->gradients) {
         train(engine, &pass);
         return true;
@@ -72,20 +87,24 @@ typedef struct {
     size_t flow_bytes;
 } sweep;
 
-static pm_pass pass_of(pm_engine *engine, const sweep *s, int64_t round) {
+static pm_pass piece_pass(pm_engine *engine, const sweep *s, int64_t round) {
     const pm_piece piece = pm_piece_of(&s->cutting, round, s->place);
     engine->segment_offsets[1] = (int32_t)piece.tokens;
-    return (pm_pass){.batch = {piece.tokens, 1, engine->segment_offsets,
-                               s->document->ids + piece.start, s->document->targets + piece.start},
-                     .group = s->group,
-                     .states = &engine->buffers.states};
+    pm_pass pass = pm_pass_of(engine, (pm_batch){piece.tokens, 1, engine->segment_offsets,
+                                                 s->document->ids + piece.start,
+                                                 s->document->targets + piece.start});
+    pass.states = &engine->buffers.states;
+    pass.state_gradients = &engine->buffers.state_gradients;
+    pass.relay.first = s->group.first;
+    pass.relay.count = s->group.count;
+    return pass;
 }
 
 static void train_sweep(pm_engine *engine, const sweep *s, bool ends_step) {
     pm_flow *states = &engine->buffers.states, *gradients = &engine->buffers.state_gradients;
     const int64_t last = s->cutting.rounds - 1;
     for (int64_t round = 0; round < last; round++) {
-        pm_pass pass = pass_of(engine, s, round);
+        pm_pass pass = piece_pass(engine, s, round);
         pass.purpose = PM_FOR_STATES;
         pm_forward(engine, &pass);
         engine->kernels->copy(engine->device, engine->kept_states + (size_t)round * s->flow_bytes,
@@ -95,7 +114,7 @@ static void train_sweep(pm_engine *engine, const sweep *s, bool ends_step) {
 
     engine->kernels->zero(engine->device, gradients->entering, s->flow_bytes);
     for (int64_t round = last; round >= 0; round--) {
-        pm_pass pass = pass_of(engine, s, round);
+        pm_pass pass = piece_pass(engine, s, round);
         pass.replay = round < last;
         // While a group still trades states, its ranks must not start on the gradients' sums.
         pass.ends_step = ends_step && round == 0 && s->group.count == 1;
@@ -110,7 +129,7 @@ static void train_sweep(pm_engine *engine, const sweep *s, bool ends_step) {
 
 static bool score_sweep(pm_engine *engine, const pm_work *work, const sweep *s, pm_error *err) {
     for (int64_t round = 0; round < s->cutting.rounds; round++) {
-        pm_pass pass = pass_of(engine, s, round);
+        pm_pass pass = piece_pass(engine, s, round);
         if (!score(engine, work, &pass, err)) return false;
         if (s->place == 0) pm_turn_flow(&engine->buffers.states);
         if (!work->token_losses) continue;

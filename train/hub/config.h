@@ -8,15 +8,13 @@
 
 // What a configuration says. Published ones get some sizes wrong, so the rest come from tensors.
 typedef struct {
-    int64_t layers, width, vocab_size;
-    float norm_epsilon;
-    bool tied_head;
+    pm_model model;                          // not yet checked, and its vocabulary not rounded up
     bool original, ours;                     // see pm_saved_model
     int32_t start_token, end_token;          // -1 for none
     const char *tokenizer_name, *chat_style; // NULL, or inside the JSON
 } pm_config;
 
-// Takes Hugging Face's keys or the original ones. Anything but Mamba-1 is refused by name.
+// Takes Hugging Face's keys or the original ones. What no family knows is refused by name.
 bool pm_config_parse(json_object *json, const char *path, pm_config *config, pm_error *err);
 
 // The caller frees the text.

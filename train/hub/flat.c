@@ -30,6 +30,7 @@ static XXH3_state_t *start_hash(pm_error *err) {
 typedef struct {
     const char *path;
     pm_flat from;
+    pm_manifest manifest;
     pm_number_type type;
     pm_output *output;
     XXH3_state_t *hash;
@@ -41,8 +42,9 @@ static bool emit(saver *save, const void *bytes, size_t size, pm_error *err) {
     return pm_output_write(save->output, bytes, size, err);
 }
 
-static bool save_piece(saver *save, const pm_tensor *tensor, int64_t first, pm_error *err) {
-    int64_t offset = tensor->offset + first;
+static bool save_piece(saver *save, size_t index, int64_t first, pm_error *err) {
+    const pm_stored_tensor *tensor = &save->manifest.tensors[index];
+    int64_t offset = save->manifest.offsets[index] + first;
     size_t count = (size_t)PM_MIN(tensor->count - first, PIECE_NUMBERS);
     float *values = save->from.host ? save->from.host + offset : save->piece->values;
     if (!save->from.host &&
@@ -55,7 +57,7 @@ static bool save_piece(saver *save, const pm_tensor *tensor, int64_t first, pm_e
     }
     if (!pm_numbers_finite(save->type, stored, count))
         return pm_fail(err, "%s: not written: %s has a value that is not finite in %s", save->path,
-                       tensor->name, pm_number_type_choices[save->type]);
+                       tensor->name.text, pm_number_type_choices[save->type]);
     return emit(save, stored, count * pm_number_bytes(save->type), err);
 }
 
@@ -66,36 +68,37 @@ bool pm_save_flat(const char *path, const pm_model *model, pm_flat from, pm_numb
     saver save = {.path = path, .from = from, .type = type};
     save.piece = pm_allocate(1, sizeof *save.piece, err);
     save.hash = save.piece ? start_hash(err) : NULL;
-    if (!save.hash || !pm_safetensors_head(model, type, &head, err)) goto done;
+    if (!save.hash || !pm_manifest_of(model, &save.manifest, err) ||
+        !pm_safetensors_head(save.manifest.tensors, save.manifest.count, type, &head, err))
+        goto done;
     save.output = pm_output_open(path, err);
     if (!save.output || !emit(&save, head.data, head.size, err)) goto done;
-    for (int64_t i = 0; i < pm_model_tensor_count(model); i++) {
-        pm_tensor tensor = pm_model_tensor(model, i);
-        for (int64_t first = 0; first < tensor.count; first += PIECE_NUMBERS)
-            if (!save_piece(&save, &tensor, first, err)) goto done;
-    }
+    for (size_t i = 0; i < save.manifest.count; i++)
+        for (int64_t first = 0; first < save.manifest.tensors[i].count; first += PIECE_NUMBERS)
+            if (!save_piece(&save, i, first, err)) goto done;
     if (checksum) *checksum = XXH3_64bits_digest(save.hash);
     ok = pm_output_commit(save.output, err);
 done:
     pm_output_close(save.output);
     XXH3_freeState(save.hash);
     free(save.piece);
+    pm_manifest_free(&save.manifest);
     pm_buffer_free(&head);
     return ok;
 }
 
-static bool load_tensor(const pm_tensor_index *index, const pm_tensor *tensor, pm_flat to,
-                        piece *piece, pm_error *err) {
-    const pm_stored_tensor *source = pm_tensor_index_find(index, tensor->name);
+static bool load_tensor(const pm_tensor_index *index, const pm_stored_tensor *tensor, int64_t start,
+                        pm_flat to, piece *piece, pm_error *err) {
+    const pm_stored_tensor *source = pm_tensor_index_find(index, tensor->name.text);
     for (int64_t first = 0; first < tensor->count; first += PIECE_NUMBERS) {
-        int64_t offset = tensor->offset + first;
+        int64_t offset = start + first;
         int64_t count = PM_MIN(tensor->count - first, PIECE_NUMBERS);
         float *values = to.host ? to.host + offset : piece->values;
         void *stored = source->type == PM_FP32 ? (void *)values : piece->halves;
         if (!pm_tensor_index_read(index, source, first, count, stored, err)) return false;
         if (!pm_numbers_finite(source->type, stored, (size_t)count))
             return pm_fail(err, "%s: %s has a value that is not finite: the model is damaged",
-                           index->files[source->file].path, tensor->name);
+                           index->files[source->file].path, tensor->name.text);
         if (stored != values) pm_widen_numbers(source->type, stored, (size_t)count, values);
         if (!to.host && !pm_engine_write(to.engine, to.buffer, offset, count, values, err))
             return false;
@@ -103,26 +106,26 @@ static bool load_tensor(const pm_tensor_index *index, const pm_tensor *tensor, p
     return true;
 }
 
-bool pm_load_indexed(const pm_tensor_index *index, const pm_model *model, pm_flat to,
+bool pm_load_indexed(const pm_tensor_index *index, const pm_manifest *manifest, pm_flat to,
                      pm_error *err) {
     // The disk then reads further ahead while a piece is converted and sent to the device.
     for (size_t i = 0; i < index->file_count; i++)
         posix_fadvise(index->files[i].descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
     piece *piece = pm_allocate(1, sizeof *piece, err);
     bool ok = piece != NULL;
-    for (int64_t i = 0; ok && i < pm_model_tensor_count(model); i++) {
-        pm_tensor tensor = pm_model_tensor(model, i);
-        ok = load_tensor(index, &tensor, to, piece, err);
-    }
+    for (size_t i = 0; ok && i < manifest->count; i++)
+        ok = load_tensor(index, &manifest->tensors[i], manifest->offsets[i], to, piece, err);
     free(piece);
     return ok;
 }
 
 bool pm_load_flat(const char *path, const pm_model *model, pm_flat to, pm_error *err) {
     pm_tensor_index index = {0};
-    bool ok = pm_index_safetensors(&index, path, err) &&
-              pm_tensor_index_match(&index, model, path, err) &&
-              pm_load_indexed(&index, model, to, err);
+    pm_manifest manifest;
+    bool ok = pm_manifest_of(model, &manifest, err) && pm_index_safetensors(&index, path, err) &&
+              pm_manifest_matches(&manifest, &index, path, err) &&
+              pm_load_indexed(&index, &manifest, to, err);
+    pm_manifest_free(&manifest);
     pm_tensor_index_free(&index);
     return ok;
 }

@@ -5,9 +5,9 @@
 
 #include "train/engine/engine.h"
 #include "train/hub/formats/numbers.h"
-#include "train/hub/formats/tensor_index.h"
+#include "train/hub/manifest.h"
 
-// Where the buffer lives: in `host`, laid out by train/model/model.h, or else in `engine`. A host
+// Where the buffer lives: in `host`, laid out by train/model/tensors.h, or else in `engine`. A host
 // buffer may be saved from any thread. Loading leaves the gaps between tensors as they are.
 typedef struct {
     float *host;
@@ -23,9 +23,9 @@ bool pm_save_flat(const char *path, const pm_model *model, pm_flat from, pm_numb
 // Refuses a file whose tensors are not exactly the model's.
 bool pm_load_flat(const char *path, const pm_model *model, pm_flat to, pm_error *err);
 
-// The same from tensors that pm_tensor_index_match has accepted. Both refuse a value that is not
+// The same from tensors that pm_manifest_matches has accepted. Both refuse a value that is not
 // finite.
-bool pm_load_indexed(const pm_tensor_index *index, const pm_model *model, pm_flat to,
+bool pm_load_indexed(const pm_tensor_index *index, const pm_manifest *manifest, pm_flat to,
                      pm_error *err);
 
 // XXH3-64 of all the bytes of any file.

@@ -23,6 +23,7 @@ typedef struct {
         ours; // saved by pm_save_model: the start and end tokens are those that it was trained with
     bool original; // in the state-spaces format
     pm_tensor_index tensors;
+    pm_manifest manifest; // which they match
 } pm_saved_model;
 
 // Takes a folder, a run's folder (for its model/), or a name in the local Hugging Face cache. Loads

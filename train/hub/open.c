@@ -7,10 +7,8 @@
 #include "common/hub_cache.h"
 #include "common/progress.h"
 #include "train/hub/config.h"
+#include "train/hub/families/family.h"
 #include "train/hub/folder.h"
-
-#define EMBEDDING "backbone.embeddings.weight"
-#define HEAD "lm_head.weight"
 
 enum {
     MAX_TOKENIZER_BYTES = 1 << 30,
@@ -58,14 +56,23 @@ static bool compare_tensors(const pm_tensor_index *index, const pm_stored_tensor
     return true;
 }
 
+static pm_tensor_name name_of(const pm_model *model, pm_tensor_role role) {
+    return pm_hub_name(model, &(pm_tensor){.role = role});
+}
+
+static pm_stored_tensor *find_table(const pm_saved_model *saved, pm_tensor_role role) {
+    const pm_tensor_name name = name_of(&saved->model, role);
+    return pm_tensor_index_find(&saved->tensors, name.text);
+}
+
 // A tied matrix may be stored under either name or both. Two that differ are both kept.
-static bool settle_head(pm_saved_model *saved, bool tied, pm_error *err) {
-    pm_stored_tensor *embedding = pm_tensor_index_find(&saved->tensors, EMBEDDING);
-    pm_stored_tensor *head = pm_tensor_index_find(&saved->tensors, HEAD);
-    saved->model.untied_head = !tied;
+static bool settle_head(pm_saved_model *saved, pm_error *err) {
+    pm_stored_tensor *embedding = find_table(saved, PM_EMBEDDING),
+                     *head = find_table(saved, PM_HEAD);
+    bool tied = !saved->model.untied_head;
     if (!tied || !head) return true;
     if (!embedding) {
-        memcpy(head->name, EMBEDDING, sizeof EMBEDDING);
+        head->name = name_of(&saved->model, PM_EMBEDDING);
         return true;
     }
     if (!compare_tensors(&saved->tensors, embedding, head, &tied, err)) return false;
@@ -80,19 +87,17 @@ static bool settle_head(pm_saved_model *saved, bool tied, pm_error *err) {
 
 static bool read_shape(pm_saved_model *saved, const pm_config *config, pm_error *err) {
     pm_model *model = &saved->model;
-    *model = pm_model_of(config->layers, config->width, config->vocab_size);
-    model->norm_epsilon = config->norm_epsilon;
-    if (!settle_head(saved, config->tied_head, err)) return false;
-    const pm_stored_tensor *embedding = pm_tensor_index_find(&saved->tensors, EMBEDDING);
-    const pm_stored_tensor *dt_proj =
-        pm_tensor_index_find(&saved->tensors, "backbone.layers.0.mixer.dt_proj.weight");
+    *model = config->model;
+    const pm_family *family = pm_family_of(model);
+    if (family->respell && !pm_tensor_index_respell(&saved->tensors, family->respell, err))
+        return false;
+    if (!settle_head(saved, err)) return false;
+    const pm_stored_tensor *embedding = find_table(saved, PM_EMBEDDING);
     if (embedding) model->vocabulary = embedding->shape[0];
-    if (dt_proj) {
-        model->channels = dt_proj->shape[0];
-        model->dt_rank = dt_proj->shape[1];
-    }
+    if (family->measure) family->measure(&saved->tensors, model);
     if (!pm_model_check(model, err)) return pm_fail_at(err, "%s", saved->name);
-    return pm_tensor_index_match(&saved->tensors, model, saved->name, err);
+    return pm_manifest_of(model, &saved->manifest, err) &&
+           pm_manifest_matches(&saved->manifest, &saved->tensors, saved->name, err);
 }
 
 // Leaves `*text` NULL if there is no such file.
@@ -109,7 +114,7 @@ static bool read_optional(const char *folder, const char *name, char **text, pm_
 static bool read_tokenizer(pm_saved_model *saved, const pm_config *config, pm_error *err) {
     pm_tokenizer_record *record = &saved->tokenizer;
     int64_t rows = saved->model.vocabulary;
-    record->vocab_size = (int32_t)PM_MIN(config->vocab_size, rows);
+    record->vocab_size = (int32_t)PM_MIN(config->model.vocabulary, rows);
     record->start_token = config->start_token < rows ? config->start_token : -1;
     record->end_token = config->end_token < rows ? config->end_token : -1;
     record->name =
@@ -152,6 +157,7 @@ pm_saved_model *pm_saved_model_open(const char *folder_or_name, pm_error *err) {
 void pm_saved_model_close(pm_saved_model *saved) {
     if (!saved) return;
     pm_tensor_index_free(&saved->tensors);
+    pm_manifest_free(&saved->manifest);
     pm_tokenizer_record_free(&saved->tokenizer);
     free(saved->folder);
     free(saved->name);
@@ -194,16 +200,16 @@ bool pm_saved_model_check_tokenizer(const pm_saved_model *saved, const pm_tokeni
 }
 
 bool pm_saved_model_load(const pm_saved_model *saved, pm_flat weights, pm_error *err) {
-    return pm_load_indexed(&saved->tensors, &saved->model, weights, err);
+    return pm_load_indexed(&saved->tensors, &saved->manifest, weights, err);
 }
 
 bool pm_saved_model_fingerprint(const pm_saved_model *saved, uint64_t *fingerprint, pm_error *err) {
     *fingerprint = (uint64_t)pm_model_parameters(&saved->model);
-    for (int64_t i = 0; i < pm_model_tensor_count(&saved->model); i++) {
-        pm_tensor tensor = pm_model_tensor(&saved->model, i);
-        const pm_stored_tensor *stored = pm_tensor_index_find(&saved->tensors, tensor.name);
+    for (size_t i = 0; i < saved->manifest.count; i++) {
+        const pm_stored_tensor *stored =
+            pm_tensor_index_find(&saved->tensors, saved->manifest.tensors[i].name.text);
         float sample[BLOCK_NUMBERS];
-        int64_t count = PM_MIN(tensor.count, BLOCK_NUMBERS);
+        int64_t count = PM_MIN(stored->count, BLOCK_NUMBERS);
         if (!pm_tensor_index_read(&saved->tensors, stored, 0, count, sample, err)) return false;
         *fingerprint = XXH3_64bits_withSeed(sample, (size_t)count * pm_number_bytes(stored->type),
                                             *fingerprint);

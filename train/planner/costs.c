@@ -1,44 +1,50 @@
 #include "train/planner/costs.h"
 
 #include "common/memory.h"
-#include "kernels/kernels.h"
 #include "train/planner/pieces.h"
 
-// Rates from which any model's costs follow. A cell is one token in one channel of one layer.
+// The rates that are the same for every block. Each block adds its own pm_block_costs.
 typedef struct {
     double flops_per_second, bytes_per_second;
-    double cell_seconds, long_cell_seconds, summary_cell_seconds;
-    double layer_launch_seconds;
+    double block_launch_seconds;
     double link_latency_seconds, link_bytes_per_second;
 } machine;
 
 // The GPU's rates are an H100's, from whole steps of the 130M and 1.4B models.
-static const machine gpu = {770e12, 3e12, 3.7e-11, 0.9e-11, 1.1e-11, 60e-6, 15e-6, 50e9};
-static const machine cpu = {100e9, 20e9, 20e-9, 0, 8e-9, 50e-6, 20e-6, 5e9};
-
-enum { BUSY_CHANNELS = 13500 }; // scanned at once when a GPU is nearly full
+static const machine gpu = {770e12, 3e12, 60e-6, 15e-6, 50e9};
+static const machine cpu = {100e9, 20e9, 50e-6, 20e-6, 5e9};
 
 double pm_hop_seconds(const pm_model *model, double latency_seconds, double bytes_per_second) {
-    const double bytes = 2.0 * PM_STATES * sizeof(float) * (double)model->channels;
-    return (double)model->layers * (latency_seconds + bytes / bytes_per_second);
+    double seconds = 0;
+    for (int kind = 0; kind < model->kind_count; kind++) {
+        const double floats = 2 * (double)pm_block_state(model, kind).recurrence_floats;
+        if (floats > 0)
+            seconds += (double)pm_model_blocks_of_kind(model, kind) *
+                       (latency_seconds + floats * sizeof(float) / bytes_per_second);
+    }
+    return seconds;
 }
 
 pm_costs pm_costs_of(const pm_model *model, bool is_gpu) {
     const machine *rates = is_gpu ? &gpu : &cpu;
-    const double parameters = (double)pm_model_parameters(model), layers = (double)model->layers;
-    const double cells = layers * (double)model->channels;
-    const double token = 6 * parameters / rates->flops_per_second + cells * rates->cell_seconds;
-    return (pm_costs){
+    const double parameters = (double)pm_model_parameters(model);
+    pm_costs costs = {
         .step = 32 * parameters / rates->bytes_per_second,
-        .micro_batch =
-            8 * parameters / rates->bytes_per_second + layers * rates->layer_launch_seconds,
-        .token = token,
-        .long_token = cells * rates->long_cell_seconds,
-        .replay_token = 0.42 * token,
-        .spread_token = cells * rates->summary_cell_seconds,
+        .micro_batch = 8 * parameters / rates->bytes_per_second +
+                       (double)pm_model_blocks(model) * rates->block_launch_seconds,
+        .token = 6 * parameters / rates->flops_per_second,
         .hop = pm_hop_seconds(model, rates->link_latency_seconds, rates->link_bytes_per_second),
-        .long_share = (double)model->channels / BUSY_CHANNELS,
     };
+    for (int kind = 0; kind < model->kind_count; kind++) {
+        const pm_block_costs one = model->kinds[kind]->costs(model, is_gpu);
+        const double blocks = (double)pm_model_blocks_of_kind(model, kind);
+        costs.token += blocks * one.token;
+        costs.long_token += blocks * one.long_token;
+        costs.spread_token += blocks * one.spread_token;
+        costs.long_share = PM_MAX(costs.long_share, one.long_share);
+    }
+    costs.replay_token = 0.42 * costs.token;
+    return costs;
 }
 
 double pm_segment_seconds(const pm_costs *costs, int64_t tokens, int64_t micro_tokens) {
@@ -46,8 +52,8 @@ double pm_segment_seconds(const pm_costs *costs, int64_t tokens, int64_t micro_t
     return (double)tokens * (costs->token + (is_long ? costs->long_token : 0));
 }
 
-// One way, each layer passes on the convolution's history, combines the scan's summaries by
-// doubling, and passes on the result.
+// One way, a block passes on what the next piece looks back at, combines its recurrence's summaries
+// by doubling, and passes on the result.
 static int hops_of(int ranks) {
     int hops = 2;
     for (int64_t reach = 1; reach < ranks; reach *= 2) hops++;

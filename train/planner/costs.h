@@ -4,24 +4,24 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "train/model/model.h"
+#include "train/model/tensors.h"
 
 // For the whole model on one device; all but the last are seconds.
 typedef struct {
     double step;         // once a step: the optimizer
     double micro_batch;  // once for each forward and backward pass
     double token;        // forward and backward
-    double long_token;   // more, for each token of a long segment, which the scan cuts to stay busy
+    double long_token;   // more, for each token of a long segment, which a GPU cuts to stay busy
     double replay_token; // more, for each token of a cut document that goes forward twice
-    double spread_token; // more, for each token of a spread document: the scan's summaries
-    double hop;          // every layer passing one state to another rank
+    double spread_token; // more, for each token of a spread document: its piece's summaries
+    double hop;          // every block passing one state to another rank
     double long_share;   // a segment is long if it is more than this part of its micro-batch
 } pm_costs;
 
 // Built-in figures. They are never timed during a run, so the same run always has the same plan.
 pm_costs pm_costs_of(const pm_model *model, bool is_gpu);
 
-// One way of a spread document's exchange between two ranks, for all layers.
+// One way of a spread document's exchange between two ranks, for all blocks.
 double pm_hop_seconds(const pm_model *model, double latency_seconds, double bytes_per_second);
 
 // The part of a micro-batch's time that is due to one whole document.

@@ -5,7 +5,7 @@
 pm_cutting pm_cutting_of(int64_t length, int ranks, int64_t micro_tokens) {
     const int64_t round_tokens = ranks * micro_tokens;
     pm_cutting cutting = {length, ranks, pm_ceil_div(length, round_tokens), 0};
-    const int64_t least_round = ranks == 1 ? 1 : (int64_t)ranks * PM_CONV_HISTORY;
+    const int64_t least_round = ranks == 1 ? 1 : (int64_t)ranks * PM_LOOKBACK_TOKENS;
     if (cutting.rounds > 1) cutting.last_round_start = PM_MAX(length - round_tokens, least_round);
     return cutting;
 }

@@ -6,13 +6,13 @@
 
 #include <stdint.h>
 
-#include "kernels/kernels.h"
+#include "train/model/state.h"
 
-// A spread document's pieces are at least as long as the convolution's history, so that no rank
+// A spread document's pieces are at least as long as a block looks back, so that no rank
 // needs tokens from beyond its neighbour. That holds with at least these sizes.
 enum {
-    PM_LEAST_SPREAD_TOKENS_PER_RANK = 2 * PM_CONV_HISTORY,
-    PM_LEAST_SPREAD_MICRO_TOKENS = 2 * PM_CONV_HISTORY,
+    PM_LEAST_SPREAD_TOKENS_PER_RANK = 2 * PM_LOOKBACK_TOKENS,
+    PM_LEAST_SPREAD_MICRO_TOKENS = 2 * PM_LOOKBACK_TOKENS,
 };
 
 typedef struct {

@@ -56,6 +56,8 @@ static void cut_share(const pm_plan_request *request, pm_placement *share, size_
         else
             least = middle + 1;
     }
+    // Holding back all the spare room would fill the others exactly, which whole documents seldom
+    // allow. So each failure gives some back: 8 tokens a micro-batch, and a quarter more each time.
     const int64_t room = (int64_t)enough * micro_tokens - tokens;
     int64_t held_back = request->fills && enough > 1 ? PM_MIN(room, micro_tokens / 2) : 0;
     for (int64_t less = 8 * (int64_t)enough;

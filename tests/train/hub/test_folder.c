@@ -77,7 +77,8 @@ static void a_value_that_is_not_finite_is_never_saved(void **state) {
     pm_model model = test_model(false);
     pm_flat flat = {.host = zeros(&model)};
     const char *path = scratch_path("state.safetensors");
-    float *last_norm = flat.host + pm_model_offsets_of(&model).last_norm;
+    float *last_norm =
+        flat.host + pm_model_tensor(&model, pm_model_tensor_count(&model) - 1).offset;
     *last_norm = 70000;
     assert_fails(pm_save_flat(path, &model, flat, PM_FP16, NULL, &err), &err, "not finite in fp16");
     *last_norm = NAN;

@@ -6,7 +6,7 @@
 #include "common/memory.h"
 #include "kernels/kernels.h"
 #include "tests/support/support.h"
-#include "train/model/model.h"
+#include "train/hub/families/family.h"
 
 static void published_sizes_have_their_parameters(void **state) {
     (void)state;
@@ -33,9 +33,12 @@ static void tensors_follow_each_other_on_block_boundaries(void **state) {
 
 static float *values_of(const pm_model *model, const char *name, uint64_t seed, int64_t *count) {
     int64_t index = 0;
-    while (!strstr(pm_model_tensor(model, index).name, name))
+    pm_tensor tensor = pm_model_tensor(model, index);
+    while (!strstr(pm_hub_name(model, &tensor).text, name)) {
         assert_true(++index < pm_model_tensor_count(model));
-    *count = pm_model_tensor(model, index).count;
+        tensor = pm_model_tensor(model, index);
+    }
+    *count = tensor.count;
     float *values = test_malloc((size_t)*count * sizeof *values);
     pm_model_initial_values(model, index, seed, values);
     return values;

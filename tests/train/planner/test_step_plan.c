@@ -22,7 +22,7 @@ static void check_pieces(int64_t length, int ranks, int64_t micro_tokens) {
         for (int place = 0; place < ranks; place++) {
             const pm_piece piece = pm_piece_of(&cutting, round, place);
             assert_int_equal(piece.start, next);
-            assert_in_range(piece.tokens, ranks > 1 ? PM_CONV_HISTORY : 1, micro_tokens);
+            assert_in_range(piece.tokens, ranks > 1 ? PM_LOOKBACK_TOKENS : 1, micro_tokens);
             next += piece.tokens;
         }
     assert_int_equal(next, length);

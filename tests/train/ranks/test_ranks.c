@@ -33,8 +33,7 @@ static const scenario scenarios[] = {
      .untied = true},
 };
 
-static trial trial_for(const scenario *s) {
-    pm_model model = small_model();
+static trial trial_for(const scenario *s, pm_model model) {
     model.untied_head = s->untied;
     trial t = trial_of(model, s->lengths);
     mask_targets(&t, 0, 0, s->masked);
@@ -48,11 +47,10 @@ static pm_engine_options options_for(const scenario *s) {
                                .costs = s->spreads ? &eager_costs : &reluctant_costs};
 }
 
-static void steps_equal_the_reference(void **state) {
-    pm_device *device = device_of(state);
+static void check_scenarios(pm_device *device, pm_model model) {
     for (const scenario *s = scenarios; s < scenarios + PM_COUNT(scenarios); s++) {
         if (small_only() && !s->small) continue;
-        trial t = trial_for(s);
+        trial t = trial_for(s, model);
         outcome want = reference_outcome(&t);
         pm_engine_options options = options_for(s);
         const pm_recompute last =
@@ -68,6 +66,11 @@ static void steps_equal_the_reference(void **state) {
         outcome_free(&want);
         trial_free(&t);
     }
+}
+
+static void steps_equal_the_reference(void **state) {
+    for (size_t sample = 0; sample < sample_models(); sample++)
+        check_scenarios(device_of(state), sample_model(sample));
 }
 
 static const pm_flat_buffer saved_buffers[] = {PM_WEIGHTS, PM_MOMENTUM, PM_VARIANCE};
@@ -110,7 +113,7 @@ static void snapshot_free(snapshot *s) {
 static void sharded_updates_equal_one_ranks(void **state) {
     pm_device *device = device_of(state);
     const scenario *s = &scenarios[small_only() ? 0 : PM_COUNT(scenarios) - 1];
-    trial t = trial_for(s);
+    trial t = trial_for(s, small_model());
     pm_engine_options together = options_for(s), alone = together;
     alone.ranks = NULL;
     snapshot want = train(device, &t, alone, NULL, 1, 3);

@@ -45,7 +45,7 @@ static bool add_tensor(pm_tensor_index *index, const char *path, const char *nam
         return false;
     if (tensor.count * (int64_t)pm_number_bytes(tensor.type) != span[1] - span[0])
         return pm_fail(err, "%s: damaged: the size of %s does not fit its shape", path,
-                       tensor.name);
+                       tensor.name.text);
     return true;
 }
 
@@ -91,20 +91,20 @@ static void put_sizes(pm_json_writer *json, const char *key, const int64_t *size
     pm_json_close_array(json);
 }
 
-static char *describe_tensors(const pm_model *model, pm_number_type type, pm_error *err) {
+static char *describe_tensors(const pm_stored_tensor *tensors, size_t count, pm_number_type type,
+                              pm_error *err) {
     pm_json_writer json = {0};
     pm_json_open_object(&json, NULL);
     pm_json_open_object(&json, "__metadata__");
     pm_json_put_text(&json, "format", "pt");
     pm_json_close_object(&json);
     int64_t span[2] = {0, 0};
-    for (int64_t i = 0; i < pm_model_tensor_count(model); i++) {
-        pm_tensor tensor = pm_model_tensor(model, i);
+    for (const pm_stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         span[0] = span[1];
-        span[1] += tensor.count * (int64_t)pm_number_bytes(type);
-        pm_json_open_object(&json, tensor.name);
+        span[1] += tensor->count * (int64_t)pm_number_bytes(type);
+        pm_json_open_object(&json, tensor->name.text);
         pm_json_put_text(&json, "dtype", type_names[type]);
-        put_sizes(&json, "shape", tensor.shape, tensor.rank);
+        put_sizes(&json, "shape", tensor->shape, tensor->rank);
         put_sizes(&json, "data_offsets", span, 2);
         pm_json_close_object(&json);
     }
@@ -112,9 +112,9 @@ static char *describe_tensors(const pm_model *model, pm_number_type type, pm_err
     return pm_json_finish(&json, err);
 }
 
-bool pm_safetensors_head(const pm_model *model, pm_number_type type, pm_buffer *head,
-                         pm_error *err) {
-    char *text = describe_tensors(model, type, err);
+bool pm_safetensors_head(const pm_stored_tensor *tensors, size_t count, pm_number_type type,
+                         pm_buffer *head, pm_error *err) {
+    char *text = describe_tensors(tensors, count, type, err);
     if (!text) return false;
     int64_t size = pm_round_up(LENGTH_BYTES + (int64_t)strlen(text), DATA_ALIGNMENT) - LENGTH_BYTES;
     bool ok = pm_buffer_append(head, &size, LENGTH_BYTES, err) &&

@@ -6,6 +6,6 @@
 
 bool pm_index_safetensors(pm_tensor_index *index, const char *path, pm_error *err);
 
-// Appends the head of a file that holds the model's tensors in order, with no gaps.
-bool pm_safetensors_head(const pm_model *model, pm_number_type type, pm_buffer *head,
-                         pm_error *err);
+// Appends the head of a file that holds these tensors in order, with no gaps.
+bool pm_safetensors_head(const pm_stored_tensor *tensors, size_t count, pm_number_type type,
+                         pm_buffer *head, pm_error *err);

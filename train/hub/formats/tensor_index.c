@@ -1,7 +1,7 @@
 #include "train/hub/formats/tensor_index.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,20 +53,23 @@ const pm_weights_file *pm_tensor_index_open_file(pm_tensor_index *index, const c
     return check_file(file, err) ? file : NULL;
 }
 
-static const char *after(const char *text, const char *prefix) {
+pm_tensor_name pm_name_tensor(const char *format, ...) {
+    pm_tensor_name name;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name.text, sizeof name.text, format, arguments);
+    va_end(arguments);
+    return name;
+}
+
+const char *pm_after_prefix(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
 }
 
-// Models that were wrapped for DDP or compiled save a prefix; those without a head save none.
-static void set_name(pm_stored_tensor *tensor, const char *stored, size_t size) {
-    char copy[sizeof tensor->name - sizeof "backbone."] = {0};
-    memcpy(copy, stored, PM_MIN(size, sizeof copy - 1));
-    const char *name = after(after(after(copy, "module."), "_orig_mod."), "module.");
-    const char *inner = after(name, "backbone.");
-    if (strcmp(inner, "embedding.weight") == 0) inner = "embeddings.weight";
-    bool in_backbone =
-        inner != name || after(after(after(name, "layers."), "embeddings."), "norm_f.") != name;
-    snprintf(tensor->name, sizeof tensor->name, "%s%s", in_backbone ? "backbone." : "", inner);
+static pm_tensor_name unwrapped(const char *stored, size_t size) {
+    const pm_tensor_name whole = pm_name_tensor("%.*s", (int)PM_MIN(size, sizeof whole), stored);
+    const char *inner = pm_after_prefix(pm_after_prefix(whole.text, "module."), "_orig_mod.");
+    return pm_name_tensor("%s", pm_after_prefix(inner, "module."));
 }
 
 static bool count_numbers(pm_stored_tensor *tensor, int64_t end_bytes) {
@@ -84,14 +87,14 @@ bool pm_tensor_index_add(pm_tensor_index *index, const char *name, size_t name_s
                          pm_stored_tensor *tensor, int64_t end_bytes, pm_error *err) {
     tensor->file = index->file_count - 1;
     const pm_weights_file *file = &index->files[tensor->file];
-    set_name(tensor, name, name_size);
+    tensor->name = unwrapped(name, name_size);
     if (!count_numbers(tensor, PM_MIN(end_bytes, file->size_bytes)))
         return pm_fail(err, "%s: cut short or damaged: %s does not fit in it. Copy it again.",
-                       file->path, tensor->name);
+                       file->path, tensor->name.text);
     if (index->tensor_count == MAX_TENSORS)
         return pm_fail(err, "%s: more than %d tensors: not a Mamba model", file->path, MAX_TENSORS);
-    if (pm_tensor_index_find(index, tensor->name))
-        return pm_fail(err, "%s: %s is stored twice", file->path, tensor->name);
+    if (pm_tensor_index_find(index, tensor->name.text))
+        return pm_fail(err, "%s: %s is stored twice", file->path, tensor->name.text);
     if (!pm_reserve(&index->tensors, &index->tensor_capacity, index->tensor_count + 1,
                     sizeof *index->tensors, err))
         return false;
@@ -101,7 +104,7 @@ bool pm_tensor_index_add(pm_tensor_index *index, const char *name, size_t name_s
 
 pm_stored_tensor *pm_tensor_index_find(const pm_tensor_index *index, const char *name) {
     for (size_t i = 0; i < index->tensor_count; i++)
-        if (strcmp(index->tensors[i].name, name) == 0) return &index->tensors[i];
+        if (strcmp(index->tensors[i].name.text, name) == 0) return &index->tensors[i];
     return NULL;
 }
 
@@ -109,47 +112,17 @@ void pm_tensor_index_remove(pm_tensor_index *index, pm_stored_tensor *tensor) {
     *tensor = index->tensors[--index->tensor_count];
 }
 
-typedef struct {
-    char text[PM_MAX_RANK * 24];
-} shape_text;
-
-static shape_text show_shape(const int64_t *shape, int rank) {
-    shape_text shown = {{0}};
-    size_t size = 0;
-    for (int i = 0; i < rank; i++)
-        size += (size_t)snprintf(shown.text + size, sizeof shown.text - size, "%s%" PRId64,
-                                 i ? ", " : "", shape[i]);
-    return shown;
-}
-
-static bool model_has(const pm_model *model, const char *name) {
-    for (int64_t i = 0; i < pm_model_tensor_count(model); i++) {
-        pm_tensor tensor = pm_model_tensor(model, i);
-        if (strcmp(tensor.name, name) == 0) return true;
+bool pm_tensor_index_respell(pm_tensor_index *index, pm_tensor_name (*respell)(const char *),
+                             pm_error *err) {
+    for (size_t i = 0; i < index->tensor_count; i++) {
+        pm_stored_tensor *tensor = &index->tensors[i];
+        const pm_tensor_name name = respell(tensor->name.text);
+        if (strcmp(name.text, tensor->name.text) != 0 && pm_tensor_index_find(index, name.text))
+            return pm_fail(err, "%s: %s is stored twice", index->files[tensor->file].path,
+                           name.text);
+        tensor->name = name;
     }
-    return false;
-}
-
-bool pm_tensor_index_match(const pm_tensor_index *index, const pm_model *model, const char *place,
-                           pm_error *err) {
-    int64_t count = pm_model_tensor_count(model);
-    for (int64_t i = 0; i < count; i++) {
-        pm_tensor wanted = pm_model_tensor(model, i);
-        const pm_stored_tensor *found = pm_tensor_index_find(index, wanted.name);
-        if (!found)
-            return pm_fail(err, "%s: no tensor %s, which a Mamba-1 of %" PRId64 " layers has",
-                           place, wanted.name, model->layers);
-        if (found->rank != wanted.rank ||
-            memcmp(found->shape, wanted.shape, (size_t)wanted.rank * sizeof *wanted.shape) != 0)
-            return pm_fail(err, "%s: %s has shape [%s], but this model's is [%s]", place,
-                           wanted.name, show_shape(found->shape, found->rank).text,
-                           show_shape(wanted.shape, wanted.rank).text);
-    }
-    if (index->tensor_count == (size_t)count) return true;
-    size_t extra = 0;
-    while (model_has(model, index->tensors[extra].name)) extra++;
-    return pm_fail(err, "%s: holds %s, which a Mamba-1 of %" PRId64 " layers does not have", place,
-                   index->tensors[extra].name, model->layers);
+    return true;
 }
 
 bool pm_tensor_index_read(const pm_tensor_index *index, const pm_stored_tensor *tensor,

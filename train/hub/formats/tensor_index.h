@@ -6,7 +6,6 @@
 
 #include "common/error.h"
 #include "train/hub/formats/numbers.h"
-#include "train/model/model.h"
 
 enum { PM_MAX_RANK = 4 };
 
@@ -16,9 +15,16 @@ typedef struct {
     int64_t size_bytes;
 } pm_weights_file;
 
+typedef struct {
+    char text[128];
+} pm_tensor_name;
+
+pm_tensor_name pm_name_tensor(const char *format, ...) PM_PRINTF(1);
+const char *pm_after_prefix(const char *text, const char *prefix); // `text`, if it lacks that
+
 // Row-major and contiguous, and wholly inside its file.
 typedef struct {
-    char name[128];
+    pm_tensor_name name;
     pm_number_type type;
     int rank;
     int64_t shape[PM_MAX_RANK];
@@ -36,7 +42,7 @@ typedef struct pm_tensor_index {
 void pm_tensor_index_free(pm_tensor_index *index);
 
 // For the formats' readers. A tensor belongs to the file opened last, and must end by `end_bytes`.
-// Its `count` is filled in, and its name becomes the one that Hugging Face would use.
+// Its `count` is filled in, and its name loses what DDP and torch.compile put before it.
 const pm_weights_file *pm_tensor_index_open_file(pm_tensor_index *index, const char *path,
                                                  pm_error *err);
 bool pm_tensor_index_add(pm_tensor_index *index, const char *name, size_t name_size,
@@ -45,9 +51,9 @@ bool pm_tensor_index_add(pm_tensor_index *index, const char *name, size_t name_s
 pm_stored_tensor *pm_tensor_index_find(const pm_tensor_index *index, const char *name); // or NULL
 void pm_tensor_index_remove(pm_tensor_index *index, pm_stored_tensor *tensor); // moves another one
 
-// Whether the tensors are exactly the model's, by name and shape. `place` is for the message.
-bool pm_tensor_index_match(const pm_tensor_index *index, const pm_model *model, const char *place,
-                           pm_error *err);
+// Gives each tensor the name that `respell` makes of its own.
+bool pm_tensor_index_respell(pm_tensor_index *index, pm_tensor_name (*respell)(const char *),
+                             pm_error *err);
 
 // Reads `count` numbers from number `first` on, as they are stored.
 bool pm_tensor_index_read(const pm_tensor_index *index, const pm_stored_tensor *tensor,

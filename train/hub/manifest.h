@@ -1,0 +1,19 @@
+// The tensors that one weights file must hold, under the names that it gives them.
+#pragma once
+
+#include "train/hub/formats/tensor_index.h"
+#include "train/model/tensors.h"
+
+typedef struct {
+    const pm_model *model;
+    pm_stored_tensor *tensors; // names, shapes and counts
+    int64_t *offsets;          // in the flat buffers
+    size_t count;
+} pm_manifest;
+
+bool pm_manifest_of(const pm_model *model, pm_manifest *manifest, pm_error *err);
+void pm_manifest_free(pm_manifest *manifest);
+
+// Whether the stored tensors are exactly those, by name and shape. `place` is for the message.
+bool pm_manifest_matches(const pm_manifest *manifest, const pm_tensor_index *stored,
+                         const char *place, pm_error *err);
