@@ -52,6 +52,22 @@ static bool compare_content(job *self, const char *stored_fingerprint, pm_recipe
     return ok;
 }
 
+// Version 0.1.0 kept less of the tokenizer's configuration, which is no other option.
+static bool match_finished(const job *self, const pm_corpus *corpus, pm_recipe_match *match,
+                           pm_error *err) {
+    const pm_corpus_state *stored = pm_corpus_final_state(corpus);
+    pm_corpus_recipe recipe = self->recipe;
+    if (stored->recipe.revision == 0) {
+        pm_document_rules as_then = self->rules;
+        as_then.record.config_json = pm_corpus_describe(corpus)->tokenizer.config_json;
+        char *options = pm_make_recipe(&as_then, &self->inputs, &recipe, err);
+        if (!options) return false;
+        free(options);
+    }
+    *match = pm_match_recipe(&recipe, &self->inputs, self->settings->skip_errors, stored);
+    return true;
+}
+
 static bool check_up_to_date(job *self, pm_error *err) {
     const char *output = self->settings->output;
     pm_store_kind kind = PM_STORE_CORPUS;
@@ -64,9 +80,17 @@ static bool check_up_to_date(job *self, pm_error *err) {
     }
     pm_corpus *corpus = pm_corpus_open(output, err);
     if (!corpus) return false;
-    pm_recipe_match match = match_recipe(self, pm_corpus_final_state(corpus));
-    bool ok = match != PM_RECIPE_UNSURE ||
-              compare_content(self, pm_corpus_describe(corpus)->fingerprint, &match, err);
+    pm_recipe_match match = PM_RECIPE_UNSURE;
+    bool ok = match_finished(self, corpus, &match, err);
+    if (ok && match == PM_RECIPE_UNSURE) {
+        ok = compare_content(self, pm_corpus_describe(corpus)->fingerprint, &match, err);
+        if (ok && match != PM_RECIPE_SAME &&
+            pm_corpus_final_state(corpus)->recipe.revision != self->recipe.revision)
+            ok = pm_fail(err,
+                         "%s: it was made from other input, or by a version that read this input "
+                         "differently. Add --force to replace it, or name another output.",
+                         output);
+    }
     pm_corpus_close(corpus);
     self->outcome->up_to_date = ok && match == PM_RECIPE_SAME;
     return ok && (match == PM_RECIPE_SAME || fail_other_recipe(output, match, err));
@@ -119,6 +143,18 @@ static bool check_not_empty(const job *self, const pm_collector *collector, pm_e
                    tallies[PM_TALLY_SOURCES] == 0 ? "file in it" : "record, or only empty ones");
 }
 
+// A record may lack a repeated field, but one that all records lack is misspelled.
+static bool check_fields_found(const job *self, const pm_corpus_state *state, pm_error *err) {
+    pm_wanted_fields wanted = pm_fields_wanted(self->settings);
+    if (state->fields_found == 0 || self->settings->shard_count > 1) return true;
+    for (size_t i = 0; i < wanted.count; i++) {
+        if (!(state->fields_found >> i & 1))
+            return pm_fail(err, "no record has the field \"%s\". Correct that %s, or leave it out.",
+                           wanted.names[i], wanted.options[i]);
+    }
+    return true;
+}
+
 // Keeps what an earlier commit or a stop has made worth keeping, and else leaves nothing behind.
 static bool keep_progress(const job *self, pm_collector *collector, int status) {
     pm_error ignored;
@@ -147,7 +183,8 @@ static bool build(job *self, pm_error *err) {
     if (!collector.writer && pm_store_remove(self->partial_path, err))
         collector.writer = pm_corpus_writer_open(self->partial_path, &self->rules.record, err);
     bool ok = collector.writer && collect_all(self, &collector, err) &&
-              check_not_empty(self, &collector, err);
+              check_not_empty(self, &collector, err) &&
+              check_fields_found(self, &collector.state, err);
     if (ok) {
         double started = pm_seconds();
         ok = pm_corpus_finish(collector.writer, &collector.state, self->options, err);
@@ -192,6 +229,9 @@ static bool prepare(job *self, pm_error *err) {
     if (!pm_list_inputs(settings, &self->inputs, err) ||
         !pm_document_rules_make(settings, &self->rules, err))
         return false;
+    self->outcome->spells_out_chatml = settings->chat_style &&
+                                       strcmp(settings->chat_style, "chatml") == 0 &&
+                                       pm_tokenizer_find(self->rules.tokenizer, "<|im_end|>") < 0;
     self->options = pm_make_recipe(&self->rules, &self->inputs, &self->recipe, err);
     if (!self->options) return false;
     self->partial_path = pm_format(err, "%s" PM_PARTIAL_SUFFIX, settings->output);

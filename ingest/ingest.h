@@ -9,6 +9,7 @@
 
 typedef struct {
     bool up_to_date;
+    bool spells_out_chatml; // the tokenizer has no token for the end of a turn
     int64_t resumed_documents, resumed_text_bytes; // stored by an earlier run
     double seconds;
     pm_stage_seconds busy;

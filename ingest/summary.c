@@ -131,6 +131,10 @@ bool pm_print_ingest_summary(const pm_ingest_settings *settings, const pm_ingest
     // Beside JSON, what was lost is still said in words.
     if (ok && text.size > 0) (void)fputs(text.data, as_json ? stderr : stdout);
     ok = ok && (!as_json || print_json(settings, outcome, corpus, err));
+    if (ok && outcome->spells_out_chatml)
+        pm_note("warning: the tokenizer lacks ChatML's markers, so other programs will print "
+                "<|im_end|> after each answer. Add --add-token '<|im_start|>' --add-token "
+                "'<|im_end|>' --eos-token '<|im_end|>'");
     pm_buffer_free(&text);
     pm_corpus_close(corpus);
     return ok;

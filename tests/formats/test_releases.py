@@ -36,6 +36,11 @@ def test_stores_give_back_their_text(pm, kept, store):
     ]
 
 
+def test_the_command_that_made_the_corpus_finds_it_up_to_date(pm, kept):
+    fields = ("--prompt-field", "ask", "--completion-field", "answer")
+    assert pm.json("ingest", "-o", "corpus.db", *fields, "text.jsonl")["up_to_date"]
+
+
 def test_the_corpus_can_be_packed(pm, kept):
     pm("pack", "-o", "new.db", "corpus.db")
     assert pm("store", "dump", "new.db").stdout == pm("store", "dump", "packs.db").stdout
