@@ -147,9 +147,10 @@ install_cpu_torch() {
 }
 
 # A folder each time, since pip would replace the programs of an earlier install. The latest wins.
+# dill, which `datasets` uses, tells a library from the user's code by the word in the path.
 install_by_pip() {
     PIP_ROOT_USER_ACTION=ignore with_deps "$python" -m pip install -q --disable-pip-version-check \
-        --no-compile --no-warn-conflicts --target "$deps/pypi/wheels-$(date +%s%N)" "$@"
+        --no-compile --no-warn-conflicts --target "$deps/pypi/wheels-$(date +%s%N)-site-packages" "$@"
 }
 
 choose_way() {
