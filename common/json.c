@@ -2,14 +2,84 @@
 
 #include <string.h>
 
-#include "common/files.h"
+#include <errno.h>
 
-enum { MAX_FILE_BYTES = 1 << 30 };
+#include "common/files.h"
+#include "common/utf8.h"
+
+enum { MAX_TEXT_BYTES = 1 << 30, MAX_DEPTH = 128 };
+
+typedef struct {
+    json_object *value;
+    const char *fault; // what is wrong at `end`; or NULL
+    size_t end;
+    bool out_of_memory;
+} parsed;
+
+// Strict mode is not used: some builds of json-c 0.18 refuse all text outside ASCII in it.
+static parsed parse_once(pm_view text) {
+    json_tokener *tokener = json_tokener_new_ex(MAX_DEPTH);
+    if (!tokener) return (parsed){.out_of_memory = true};
+    errno = 0;
+    parsed result = {.value = json_tokener_parse_ex(tokener, text.data, (int)text.size)};
+    result.end = json_tokener_get_parse_end(tokener);
+    // A number or a word at the very end might still go on.
+    if (json_tokener_get_error(tokener) == json_tokener_continue)
+        result.value = json_tokener_parse_ex(tokener, " ", 1);
+    result.out_of_memory = !result.value && errno == ENOMEM;
+    enum json_tokener_error error = json_tokener_get_error(tokener);
+    if (error == json_tokener_continue)
+        result.fault = text.size > 0 ? "the text ends too early" : "it is empty";
+    else if (error != json_tokener_success)
+        result.fault = json_tokener_error_desc(error);
+    else if (result.end < text.size)
+        result.fault = "something follows the value";
+    else if (!result.value)
+        result.fault = "it holds only null";
+    json_tokener_free(tokener);
+    return result;
+}
+
+// json-c 0.16 silently leaves out what it has no memory for, so results are checked by comparing.
+// The texts decide where there is a NaN, which equals nothing.
+static bool are_alike(json_object *first, json_object *second) {
+    if (json_object_equal(first, second)) return true;
+    const char *texts[] = {json_object_to_json_string(first), json_object_to_json_string(second)};
+    return texts[0] && texts[1] && strcmp(texts[0], texts[1]) == 0;
+}
+
+static bool check_parse(pm_view text, parsed first, const char *place, pm_error *err) {
+    parsed second = parse_once(text);
+    bool repeats = are_alike(first.value, second.value);
+    json_object_put(second.value);
+    if (first.out_of_memory || !repeats) return pm_fail(err, "%s: out of memory", place);
+    if (!first.fault) return true;
+    size_t line = 1;
+    for (size_t i = 0; i < first.end; i++) line += text.data[i] == '\n';
+    return pm_fail(err, "%s:%zu: not valid JSON: %s", place, line, first.fault);
+}
+
+json_object *pm_json_parse(const char *text, size_t size, const char *place, pm_error *err) {
+    if (size > MAX_TEXT_BYTES) {
+        pm_fail(err, "%s: is too large for one JSON value", place);
+        return NULL;
+    }
+    if (!pm_is_utf8(text, size)) {
+        pm_fail(err, "%s: not valid JSON: invalid UTF-8", place);
+        return NULL;
+    }
+    pm_view view = {size > 0 ? text : "", size};
+    if (PM_STARTS(view, "\xEF\xBB\xBF")) view = pm_view_from(view, 3);
+    parsed result = parse_once(view);
+    if (check_parse(view, result, place, err)) return result.value;
+    json_object_put(result.value);
+    return NULL;
+}
 
 json_object *pm_json_read(const char *path, pm_error *err) {
     pm_buffer text = {0};
     json_object *value = NULL;
-    if (pm_read_file(path, MAX_FILE_BYTES, &text, err))
+    if (pm_read_file(path, MAX_TEXT_BYTES, &text, err))
         value = pm_json_parse(text.data, text.size, path, err);
     pm_buffer_free(&text);
     return value;
@@ -19,9 +89,8 @@ const char *pm_json_spell(json_object *value, int style, const char *place, pm_e
     size_t size = 0;
     const char *text =
         json_object_to_json_string_length(value, style | JSON_C_TO_STRING_NOSLASHESCAPE, &size);
-    // json-c silently leaves out what it has no memory for.
     json_object *read_back = text ? pm_json_parse(text, size, place, err) : NULL;
-    bool is_whole = read_back && json_object_equal(value, read_back);
+    bool is_whole = read_back && are_alike(value, read_back);
     json_object_put(read_back);
     if (!is_whole) pm_fail(err, "%s: out of memory", place);
     return is_whole ? text : NULL;

@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 
+// Takes what Python's `json` takes, NaN and Infinity too, and also comments and trailing commas.
 // `place` is for the message, which also gives the line. Release with json_object_put.
 json_object *pm_json_parse(const char *text, size_t size, const char *place, pm_error *err);
 json_object *pm_json_read(const char *path, pm_error *err);
@@ -21,8 +22,9 @@ int64_t pm_json_int(json_object *object, const char *key, int64_t fallback);
 double pm_json_real(json_object *object, const char *key, double fallback); // takes integers too
 bool pm_json_bool(json_object *object, const char *key, bool fallback);
 
-// Writes JSON text front to back; start from {0}. Running out of memory is reported once, by
-// pm_json_finish. `key` is NULL at the top and inside an array.
+// Writes JSON text front to back, laid out as by Python's json.dumps; start from {0}. It builds no
+// json-c values for numbers, since exports write every token through it. Running out of memory is
+// reported once, by pm_json_finish. `key` is NULL at the top and inside an array.
 typedef struct {
     char *text;
     size_t size, capacity;

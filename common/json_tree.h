@@ -1,8 +1,8 @@
 // Parses one record's JSON into a flat list of nodes that point into its text.
 //
-// json-c reads the project's other JSON, but it does not suit records: it allocates for every
-// value, which alone would take a fifth of a worker's time, and it hides lone surrogates, which
-// must be counted. What is accepted is what Python's `json` accepts, NaN and Infinity too.
+// Records and tokenizer.json are read with this; configurations go through json-c (json.h), which
+// allocates for every value and hides lone surrogates, where pm-ingest must count them. It accepts
+// what Python's `json` accepts, NaN and Infinity too.
 #pragma once
 
 #include "common/memory.h"

@@ -1,13 +1,14 @@
 // The half of json.h that writes text front to back.
 #include "common/json.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
-#include "common/memory.h"
+#include "common/utf8.h"
 
 static void put(pm_json_writer *writer, const char *bytes, size_t size) {
     if (writer->failed) return;
@@ -23,32 +24,22 @@ static void put_word(pm_json_writer *writer, const char *word) {
     put(writer, word, strlen(word));
 }
 
-static void put_escape(pm_json_writer *writer, char byte) {
-    static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
-    const char *found = byte ? strchr(special, byte) : NULL;
-    char escape[8];
-    if (found)
-        snprintf(escape, sizeof escape, "\\%c", letters[found - special]);
-    else
-        snprintf(escape, sizeof escape, "\\u%04x", (unsigned char)byte);
-    put_word(writer, escape);
-}
-
 static void put_string(pm_json_writer *writer, const char *text, size_t size) {
-    put_word(writer, "\"");
-    for (size_t at = 0; at < size;) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t width = utf8proc_iterate((const utf8proc_uint8_t *)text + at,
-                                                  (utf8proc_ssize_t)(size - at), &code);
-        if (width <= 0)
-            put_word(writer, "\xEF\xBF\xBD");
-        else if (code < ' ' || code == '"' || code == '\\')
-            put_escape(writer, text[at]);
-        else
-            put(writer, text + at, (size_t)width);
-        at += (size_t)PM_MAX(width, 1);
-    }
-    put_word(writer, "\"");
+    pm_buffer mended = {0};
+    int64_t replaced = 0;
+    pm_error ignored;
+    json_object *string = NULL;
+    if (pm_mend_utf8((pm_view){size > 0 ? text : "", size}, &mended, &replaced, &ignored) &&
+        mended.size < INT_MAX)
+        string = json_object_new_string_len(mended.data, (int)mended.size);
+    errno = 0; // the only sign that json-c has left out what it had no memory for
+    const char *quoted = json_object_to_json_string_ext(string, JSON_C_TO_STRING_NOSLASHESCAPE);
+    if (!string || !quoted || errno == ENOMEM)
+        writer->failed = true;
+    else
+        put_word(writer, quoted);
+    json_object_put(string);
+    pm_buffer_free(&mended);
 }
 
 static void start_value(pm_json_writer *writer, const char *key) {

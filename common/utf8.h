@@ -1,9 +1,8 @@
 // Reads and checks UTF-8, at the speed that the tokenizer needs.
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "common/memory.h"
+#include "common/view.h"
 
 typedef struct {
     uint32_t code, size;
@@ -37,3 +36,7 @@ size_t pm_skip_ascii(const uint8_t *text, size_t size, size_t position);
 // How many of the first bytes could begin a valid character, whose whole size goes to `char_size`.
 size_t pm_valid_char_prefix(const uint8_t *text, size_t size, size_t *char_size);
 bool pm_is_utf8(const void *text, size_t size);
+
+// Appends `text` with U+FFFD for each longest run that begins a character and cannot end one, as
+// Unicode recommends and Python's errors="replace" does. Adds their number to `*replaced`.
+bool pm_mend_utf8(pm_view text, pm_buffer *mended, int64_t *replaced, pm_error *err);

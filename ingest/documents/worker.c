@@ -8,7 +8,6 @@
 #include "ingest/documents/text.h"
 #include "ingest/records/cutters.h"
 #include "ingest/records/fields.h"
-#include "ingest/records/mend.h"
 #include "ingest/records/table.h"
 #include "ingest/sources/charset.h"
 #include "schema/blobs.h"

@@ -28,8 +28,11 @@ RANDOM_KILLS = 2 if EXTENT == "sample" else 30
 KINDS = ["allocation", "read", "write", "sync", "rename", "full", "kill"]
 PRELOADED = INJECTOR | {"OMP_NUM_THREADS": 1}  # so that the count of calls stays the same
 DURATION = re.compile(r"[\d.]+s\b")
-# OpenBLAS's AVX-512 kernels do not check their own malloc. The run must survive that as a kill.
-OPENBLAS_CRASH = re.compile(r"libopenblas.*\(sgemm_small_kernel")
+# OpenBLAS's AVX-512 kernels and json-c do not check every malloc of their own. A run must survive
+# their crash as it does a kill. The injector prints its own frame, the signal's, then the culprit's.
+LIBRARY_CRASH = re.compile(
+    r"inject\.so.*\n(.*libc\.so.*\n)+.*(libjson-c|libopenblas.*\(sgemm_small_kernel)"
+)
 SO_FAR = ("run.db", "run.json", "best/")  # these rightly hold the run so far
 
 
@@ -118,7 +121,7 @@ def bytes_in(folder):
 def check_fault(pm, run, kind, call):
     result = run_with_fault(pm, run, f"{kind}:{call}")
     allowed = (0, -signal.SIGKILL) if kind == "kill" else (0, 1)
-    if OPENBLAS_CRASH.search(result.stderr):
+    if kind == "allocation" and LIBRARY_CRASH.search(result.stderr):
         allowed = (-signal.SIGSEGV,)
     assert result.returncode in allowed, f"status {result.returncode}: {result.stderr}"
     if result.returncode == 1:
