@@ -25,6 +25,7 @@ TURNS = [{"role": "user", "content": "How many?"}, {"role": "assistant", "conten
 RECORDS = "".join(
     json.dumps(
         dict.fromkeys(["text", "body", "question", "answer", "prompt", "completion"], f"Line {n}.")
+        | dict.fromkeys(["instruction", "input", "output"], f"Part {n}.")
         | {"messages": [TURNS[0] | {"content": f"What is {n}?"}, TURNS[1]]}
     )
     + "\n"
