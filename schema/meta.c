@@ -10,8 +10,8 @@
 enum { DIGEST_DIGITS = 32 };
 
 static bool copy_text(const char *text, char **copy, pm_error *err) {
-    *copy = text ? pm_format(err, "%s", text) : NULL;
-    return !text || *copy;
+    *copy = text ? strdup(text) : NULL;
+    return !text || *copy || pm_fail(err, "out of memory for a store's text");
 }
 
 bool pm_meta_put(pm_database *database, const char *key, pm_value value, pm_error *err) {

@@ -64,6 +64,12 @@ void pm_added_tokens_free(pm_added_tokens *set) {
 // The first position from `position` on where a token could start, or the piece's size.
 static size_t next_candidate(const pm_added_tokens *set, const pm_text_piece *piece,
                              size_t position) {
+    // Most texts lack the first byte of every marker, and memchr is quickest to show that.
+    if (set->shared_size && set->shared[0] != ' ') {
+        const uint8_t *first =
+            memchr(piece->text + position, set->shared[0], piece->size - position);
+        position = first ? (size_t)(first - piece->text) : piece->size;
+    }
     if (set->shared_size) {
         size_t last = set->shared_size - 1;
         int8_t first_byte = (int8_t)set->shared[0], last_byte = (int8_t)set->shared[last];
