@@ -1,5 +1,6 @@
 """What make install lays out works by itself, and make uninstall takes back just that."""
 
+import re
 import shutil
 import subprocess
 
@@ -38,6 +39,11 @@ def test_install_run_and_uninstall(tmp_path):
         subprocess.run([prefix / "bin" / name, *arguments], cwd=tmp_path, check=True)
     assert (tmp_path / "run/model/model.safetensors").exists()
     assert files_in(prefix / "share/man/man1") == [f"{name}.1" for name in COMMANDS]
+    pages = list((prefix / "share/doc/packmamba").rglob("*.md"))
+    assert len(pages) > 10
+    for page in pages:
+        for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page} links to {link}"
 
     package("uninstall", build, prefix)
     assert files_in(prefix) == ["bin/pm-other"]

@@ -32,8 +32,10 @@ stage_commands() {
         describe "$command" fish "$share/fish/vendor_completions.d/$name.fish"
     done
     mkdir -p "$share/doc/packmamba"
-    for name in LICENSE README.md docs; do
-        if [[ -e $name ]]; then cp -r "$name" "$share/doc/packmamba"; fi
+    for name in LICENSE README.md docs examples; do
+        if [[ -e $name ]]; then
+            tar -c --exclude=__pycache__ "$name" | tar -x --no-same-owner -C "$share/doc/packmamba"
+        fi
     done
 }
 
