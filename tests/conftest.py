@@ -1,10 +1,14 @@
 """Fixtures for the end-to-end tests."""
 
+import os
 import subprocess
 
 import pytest
 
 from tests.support.commands import DATA, TEST_BIN, Commands
+
+# Threads that spin while they wait make a busy machine many times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture
