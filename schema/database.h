@@ -126,6 +126,25 @@ bool pm_database_numbers(pm_database *database, const char *sql, const pm_value 
 bool pm_database_execute(pm_database *database, const char *sql,
                          pm_error *err); // any number of them
 
+// ---- Parts of blobs
+
+// Start from {0}, and close it before its database. It serves one column. SQLite finds a place in a
+// blob by walking its pages; while the cursor stays on a row, it remembers them.
+typedef struct {
+    struct sqlite3_blob *handle;
+    int64_t row;
+} pm_blob_cursor;
+
+typedef struct {
+    const char *table, *column;
+    int64_t row;
+    size_t offset, size;
+} pm_blob_part;
+
+bool pm_blob_read(pm_database *database, pm_blob_cursor *cursor, const pm_blob_part *part,
+                  void *bytes, pm_error *err);
+void pm_blob_cursor_close(pm_blob_cursor *cursor);
+
 // ---- The tables of database.sql
 
 bool pm_meta_put(pm_database *database, const char *key, pm_value value, pm_error *err);
@@ -141,3 +160,6 @@ bool pm_database_save_tokenizer(pm_database *database, const pm_tokenizer_record
                                 pm_error *err);
 // Checks the row's checksum and ids. On failure `record` holds nothing to free.
 bool pm_database_load_tokenizer(pm_database *database, pm_tokenizer_record *record, pm_error *err);
+// Leaves out `json` and `config_json`, which are megabytes, and so cannot check the checksum.
+bool pm_database_load_tokenizer_ids(pm_database *database, pm_tokenizer_record *record,
+                                    pm_error *err);

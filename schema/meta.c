@@ -95,8 +95,8 @@ bool pm_database_save_tokenizer(pm_database *database, const pm_tokenizer_record
                             err);
 }
 
-static bool read_tokenizer(pm_database *database, pm_statement *select, pm_tokenizer_record *record,
-                           pm_error *err) {
+static bool read_tokenizer(pm_database *database, pm_statement *select, bool whole,
+                           pm_tokenizer_record *record, pm_error *err) {
     const char *name = NULL, *identity = NULL, *chat_style = NULL, *config = NULL, *json = NULL;
     int64_t vocab_size = 0, start = 0, end = 0, checksum = 0;
     pm_row row = pm_statement_next(
@@ -117,20 +117,33 @@ static bool read_tokenizer(pm_database *database, pm_statement *select, pm_token
     record->end_token = (int32_t)end;
     return copy_text(name, &record->name, err) && copy_text(chat_style, &record->chat_style, err) &&
            copy_text(config, &record->config_json, err) && copy_text(json, &record->json, err) &&
-           (tokenizer_checksum(record) == checksum ||
+           (!whole || tokenizer_checksum(record) == checksum ||
             pm_fail_damaged(database, err, "its tokenizer fails its checksum"));
 }
 
-bool pm_database_load_tokenizer(pm_database *database, pm_tokenizer_record *record, pm_error *err) {
-    static const char sql[] = "SELECT name, identity, vocab_size, start_token, end_token,"
-                              " chat_style, checksum, config_json, json FROM tokenizer";
+#define TOKENIZER_IDS_SQL                                                                          \
+    "SELECT name, identity, vocab_size, start_token, end_token, chat_style, checksum"
+
+static bool load_tokenizer(pm_database *database, bool whole, pm_tokenizer_record *record,
+                           pm_error *err) {
+    const char *sql = whole ? TOKENIZER_IDS_SQL ", config_json, json FROM tokenizer"
+                            : TOKENIZER_IDS_SQL ", NULL, NULL FROM tokenizer";
     *record = (pm_tokenizer_record){0};
     pm_statement *select = pm_database_query(database, sql, NULL, err);
-    bool ok = read_tokenizer(database, select, record, err);
+    bool ok = read_tokenizer(database, select, whole, record, err);
     pm_statement_stop(select);
     if (!ok) {
         pm_tokenizer_record_free(record);
         *record = (pm_tokenizer_record){0};
     }
     return ok;
+}
+
+bool pm_database_load_tokenizer(pm_database *database, pm_tokenizer_record *record, pm_error *err) {
+    return load_tokenizer(database, true, record, err);
+}
+
+bool pm_database_load_tokenizer_ids(pm_database *database, pm_tokenizer_record *record,
+                                    pm_error *err) {
+    return load_tokenizer(database, false, record, err);
 }

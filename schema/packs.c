@@ -35,14 +35,16 @@ static bool read_totals(pm_packs *packs, pm_split split, pm_error *err) {
                            pm_split_names[split]);
 }
 
-static bool read_info(pm_packs *packs, pm_error *err) {
+static bool read_info(pm_packs *packs, bool light, pm_error *err) {
     pm_database *database = packs->database;
     pm_packs_info *info = &packs->info;
     return pm_meta_int(database, "length", 1, PM_MAX_PACK_LENGTH, &info->pack_length, err) &&
            pm_meta_int(database, "longest_document", 1, INT32_MAX, &info->longest_document, err) &&
            pm_meta_digest(database, "fingerprint", info->fingerprint, err) &&
            read_totals(packs, PM_SPLIT_TRAIN, err) && read_totals(packs, PM_SPLIT_VAL, err) &&
-           pm_database_load_tokenizer(database, &info->tokenizer, err);
+           (light ? pm_database_execute(database, "PRAGMA cache_size = -256", err) &&
+                        pm_database_load_tokenizer_ids(database, &info->tokenizer, err)
+                  : pm_database_load_tokenizer(database, &info->tokenizer, err));
 }
 
 static bool prepare_reads(pm_packs *packs, pm_error *err) {
@@ -57,13 +59,21 @@ static bool prepare_reads(pm_packs *packs, pm_error *err) {
     return packs->select_pack && packs->select_segments && packs->select_tokens;
 }
 
-pm_packs *pm_packs_open(const char *path, pm_error *err) {
+static pm_packs *open_packs(const char *path, bool light, pm_error *err) {
     pm_packs *packs = pm_allocate(1, sizeof *packs, err);
     if (!packs) return NULL;
     packs->database = pm_database_open(path, PM_STORE_PACKS, err);
-    if (packs->database && read_info(packs, err) && prepare_reads(packs, err)) return packs;
+    if (packs->database && read_info(packs, light, err) && prepare_reads(packs, err)) return packs;
     pm_packs_close(packs);
     return NULL;
+}
+
+pm_packs *pm_packs_open(const char *path, pm_error *err) {
+    return open_packs(path, false, err);
+}
+
+pm_packs *pm_packs_open_light(const char *path, pm_error *err) {
+    return open_packs(path, true, err);
 }
 
 void pm_packs_close(pm_packs *packs) {

@@ -1,4 +1,7 @@
 // Puts documents together again from their segments, and verifies a whole store.
+//
+// Neighbouring documents lie in packs far apart. So a pack is read whole only once, to check it,
+// and after that only the bytes of one segment at a time.
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,16 +10,28 @@
 #include "schema/blobs.h"
 #include "schema/packs_private.h"
 
+typedef enum { PACK_UNCHECKED, PACK_PLAIN, PACK_MASKED } pack_state;
+
+enum { CURSORS = 1024 };
+
+typedef struct {
+    pm_blob_cursor tokens, mask;
+} pack_cursors;
+
 typedef struct {
     pm_packs *packs;
     unsigned wanted; // of the other splits, only the rows are checked
     pm_corpus_visitor *visit;
     void *context;
-    pm_statement *select_segments;
+    pm_statement *select_segments, *select_held;
+    uint8_t *pack_states; // by id
+    size_t state_count, state_capacity;
+    pack_cursors *cursors; // [CURSORS], by id modulo that
+    uint8_t *part;
     pm_corpus_document document;
     int32_t *tokens;
     uint8_t *mask;
-    size_t token_capacity, mask_capacity;
+    size_t part_capacity, token_capacity, mask_capacity;
     int64_t documents, segments;
     pm_histogram lengths;
 } document_scan;
@@ -27,36 +42,82 @@ static bool fail_document(const document_scan *scan, pm_error *err) {
                            (long long)scan->document.id);
 }
 
-static int by_start(const void *left, const void *right) {
-    const pm_segment *a = left, *b = right;
-    return (a->start > b->start) - (a->start < b->start);
-}
-
-// No checksum covers the index, so what it says is held against the pack.
-static bool pack_holds(const pm_pack *pack, const pm_segment *segment, int64_t document_id) {
-    const pm_segment *held =
-        bsearch(segment, pack->segments, (size_t)pack->segment_count, sizeof *segment, by_start);
-    return held && held->length == segment->length && held->document_id == document_id &&
-           held->document_start == segment->document_start;
-}
-
-static bool copy_segment(document_scan *scan, const pm_pack *pack, const pm_segment *segment,
-                         pm_error *err) {
-    int32_t vocab_size = scan->packs->info.tokenizer.vocab_size;
-    size_t from = (size_t)segment->start, to = (size_t)segment->document_start;
-    size_t length = (size_t)segment->length;
-    if (!pack_holds(pack, segment, scan->document.id)) return fail_document(scan, err);
-    if (!pm_reserve(&scan->tokens, &scan->token_capacity, to + length, sizeof(int32_t), err) ||
-        !pm_reserve(&scan->mask, &scan->mask_capacity, to + length, 1, err))
+static bool check_pack_once(document_scan *scan, int64_t id, pm_error *err) {
+    if ((size_t)id < scan->state_count && scan->pack_states[id] != PACK_UNCHECKED) return true;
+    pm_pack pack;
+    if (!pm_packs_read_pack(scan->packs, id, &pack, err) ||
+        !pm_reserve(&scan->pack_states, &scan->state_capacity, (size_t)id + 1, 1, err))
         return false;
-    const char *tokens = (const char *)pack->tokens + from * (size_t)pm_token_bytes(vocab_size);
-    (void)pm_decode_tokens(tokens, length, vocab_size, scan->tokens + to);
-    memset(scan->mask + to, 1, length);
-    for (size_t i = 0; pack->mask && i < length; i++) {
-        scan->mask[to + i] = pm_mask_get(pack->mask, from + i);
-        scan->document.masked |= !scan->mask[to + i];
+    while (scan->state_count <= (size_t)id) scan->pack_states[scan->state_count++] = PACK_UNCHECKED;
+    scan->pack_states[id] = pack.mask ? PACK_MASKED : PACK_PLAIN;
+    return true;
+}
+
+// No checksum covers the index, so what it says is held against the pack's own rows.
+static bool check_held(document_scan *scan, int64_t pack_id, const pm_segment *segment,
+                       pm_error *err) {
+    pm_segment held = {0};
+    if (!pm_statement_start(scan->select_held, PM_VALUES(pm_int(pack_id), pm_int(segment->start)),
+                            err))
+        return false;
+    pm_row row =
+        pm_statement_next(scan->select_held,
+                          PM_COLUMNS(pm_int_column(&held.length), pm_int_column(&held.document_id),
+                                     pm_int_column(&held.document_start)),
+                          err);
+    if (row == PM_ROW_FAILED) return false;
+    return (row == PM_ROW && held.length == segment->length &&
+            held.document_id == scan->document.id &&
+            held.document_start == segment->document_start) ||
+           fail_document(scan, err);
+}
+
+static bool read_part(document_scan *scan, pm_blob_cursor *cursor, pm_blob_part part,
+                      pm_error *err) {
+    part.table = "pack_tokens";
+    return pm_reserve(&scan->part, &scan->part_capacity, part.size, 1, err) &&
+           pm_blob_read(scan->packs->database, cursor, &part, scan->part, err);
+}
+
+static bool copy_tokens(document_scan *scan, int64_t pack_id, const pm_segment *segment,
+                        pm_error *err) {
+    int32_t vocab_size = scan->packs->info.tokenizer.vocab_size;
+    size_t token_bytes = (size_t)pm_token_bytes(vocab_size), length = (size_t)segment->length;
+    pm_blob_part part = {.column = "tokens",
+                         .row = pack_id,
+                         .offset = (size_t)segment->start * token_bytes,
+                         .size = length * token_bytes};
+    return read_part(scan, &scan->cursors[pack_id % CURSORS].tokens, part, err) &&
+           (pm_decode_tokens(scan->part, length, vocab_size,
+                             scan->tokens + segment->document_start) ||
+            pm_fail_pack(scan->packs, pack_id, "has a token outside the vocabulary", err));
+}
+
+static bool copy_mask(document_scan *scan, int64_t pack_id, const pm_segment *segment,
+                      pm_error *err) {
+    size_t start = (size_t)segment->start, length = (size_t)segment->length;
+    uint8_t *mask = scan->mask + segment->document_start;
+    memset(mask, 1, length);
+    if (scan->pack_states[pack_id] == PACK_PLAIN) return true;
+    pm_blob_part part = {.column = "mask",
+                         .row = pack_id,
+                         .offset = start / 8,
+                         .size = pm_mask_bytes(start % 8 + length)};
+    if (!read_part(scan, &scan->cursors[pack_id % CURSORS].mask, part, err)) return false;
+    for (size_t i = 0; i < length; i++) {
+        mask[i] = pm_mask_get(scan->part, start % 8 + i);
+        scan->document.masked |= !mask[i];
     }
     return true;
+}
+
+static bool copy_segment(document_scan *scan, int64_t pack_id, const pm_segment *segment,
+                         pm_error *err) {
+    size_t end = (size_t)(segment->document_start + segment->length);
+    return check_held(scan, pack_id, segment, err) &&
+           pm_reserve(&scan->tokens, &scan->token_capacity, end, sizeof(int32_t), err) &&
+           pm_reserve(&scan->mask, &scan->mask_capacity, end, 1, err) &&
+           copy_tokens(scan, pack_id, segment, err) && copy_mask(scan, pack_id, segment, err);
 }
 
 static bool gather_document(document_scan *scan, pm_error *err) {
@@ -73,14 +134,13 @@ static bool gather_document(document_scan *scan, pm_error *err) {
     document->masked = false;
     pm_row row;
     while ((row = pm_statement_next(scan->select_segments, columns, err)) == PM_ROW) {
-        pm_pack pack = {0};
         bool in_train = pack_id <= scan->packs->info.splits[PM_SPLIT_TRAIN].packs;
         if (end == 0) wanted = (scan->wanted >> (in_train ? PM_SPLIT_TRAIN : PM_SPLIT_VAL)) & 1;
-        if (wanted && !pm_packs_read_pack(scan->packs, pack_id, &pack, err)) return false;
+        if (wanted && !check_pack_once(scan, pack_id, err)) return false;
         if (segment.document_start != end || segment.length < 1 ||
             segment.length > document->length - end)
             return fail_document(scan, err);
-        if (wanted && !copy_segment(scan, &pack, &segment, err)) return false;
+        if (wanted && !copy_segment(scan, pack_id, &segment, err)) return false;
         end += segment.length;
         scan->segments++;
     }
@@ -117,15 +177,27 @@ static bool run_scan(document_scan *scan, pm_error *err) {
     pm_row row;
     do row = pm_statement_next(select, columns, err);
     while (row == PM_ROW && gather_document(scan, err));
-    free(scan->tokens);
-    free(scan->mask);
     return row == PM_NO_ROW && check_counts(scan, err);
 }
 
 bool pm_packs_scan_documents(pm_packs *packs, unsigned wanted, pm_corpus_visitor *visit,
                              void *context, pm_error *err) {
+    static const char held_sql[] =
+        "SELECT length, document_id, document_start FROM segments WHERE pack_id = ? AND start = ?";
     document_scan scan = {.packs = packs, .wanted = wanted, .visit = visit, .context = context};
-    return run_scan(&scan, err);
+    scan.select_held = pm_database_prepare(packs->database, held_sql, err);
+    scan.cursors = pm_allocate(CURSORS, sizeof *scan.cursors, err);
+    bool ok = scan.select_held && scan.cursors && run_scan(&scan, err);
+    for (size_t i = 0; scan.cursors && i < CURSORS; i++) {
+        pm_blob_cursor_close(&scan.cursors[i].tokens);
+        pm_blob_cursor_close(&scan.cursors[i].mask);
+    }
+    free(scan.cursors);
+    free(scan.pack_states);
+    free(scan.part);
+    free(scan.tokens);
+    free(scan.mask);
+    return ok;
 }
 
 static bool verify_packs(pm_packs *packs, pm_pack_tally *tally, pm_error *err) {

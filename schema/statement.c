@@ -131,3 +131,22 @@ bool pm_database_execute(pm_database *database, const char *sql, pm_error *err) 
     return sqlite3_exec(database->handle, sql, NULL, NULL, NULL) == SQLITE_OK ||
            pm_fail_sqlite(database, err);
 }
+
+bool pm_blob_read(pm_database *database, pm_blob_cursor *cursor, const pm_blob_part *part,
+                  void *bytes, pm_error *err) {
+    int code = SQLITE_OK;
+    if (!cursor->handle)
+        code = sqlite3_blob_open(database->handle, "main", part->table, part->column, part->row, 0,
+                                 &cursor->handle);
+    else if (cursor->row != part->row)
+        code = sqlite3_blob_reopen(cursor->handle, part->row);
+    cursor->row = part->row;
+    if (code == SQLITE_OK)
+        code = sqlite3_blob_read(cursor->handle, bytes, (int)part->size, (int)part->offset);
+    return code == SQLITE_OK || pm_fail_sqlite(database, err);
+}
+
+void pm_blob_cursor_close(pm_blob_cursor *cursor) {
+    if (cursor->handle) sqlite3_blob_close(cursor->handle);
+    cursor->handle = NULL;
+}

@@ -4,12 +4,13 @@
 #include <string.h>
 
 #include "common/memory.h"
-#include "schema/packs.h"
 
 struct pm_dataset {
-    pm_packs *packs;
+    pm_packs *packs; // NULL between reads, unless it stays open
+    bool stays_open;
     pm_chain *chains;
-    pm_chain_data chain_data;
+    pm_tokenizer_record tokenizer;
+    char fingerprint[33];
     pm_dataset_facts facts;
     char path[];
 };
@@ -23,6 +24,7 @@ void pm_documents_free(pm_documents *documents) {
     free(documents->items);
     free(documents->id_memory);
     free(documents->target_memory);
+    pm_chain_data_free(&documents->last_chain);
     *documents = (pm_documents){0};
 }
 
@@ -48,10 +50,24 @@ static bool make_room(pm_documents *documents, const pm_chain *chain, pm_error *
     return ok;
 }
 
-bool pm_dataset_read_chain(pm_dataset *dataset, int64_t chain, pm_documents *documents,
-                           pm_error *err) {
+static bool take_file(pm_dataset *dataset, pm_error *err) {
+    if (dataset->packs) return true;
+    if (!(dataset->packs = pm_packs_open_light(dataset->path, err))) return false;
+    return strcmp(pm_packs_about(dataset->packs)->fingerprint, dataset->fingerprint) == 0 ||
+           pm_fail(err, "%s: it was replaced while the run read it. Put the first store back.",
+                   dataset->path);
+}
+
+static void release_file(pm_dataset *dataset) {
+    if (dataset->stays_open) return;
+    pm_packs_close(dataset->packs);
+    dataset->packs = NULL;
+}
+
+static bool append_chain(pm_dataset *dataset, int64_t chain, pm_documents *documents,
+                         pm_error *err) {
     const pm_chain *wanted = &dataset->chains[chain];
-    pm_chain_data *data = &dataset->chain_data;
+    pm_chain_data *data = &documents->last_chain;
     if (!pm_packs_read_chain(dataset->packs, wanted, data, err)) return false;
     if (!make_room(documents, wanted, err)) return false;
 
@@ -66,46 +82,71 @@ bool pm_dataset_read_chain(pm_dataset *dataset, int64_t chain, pm_documents *doc
     return true;
 }
 
+bool pm_dataset_read_chain(pm_dataset *dataset, int64_t chain, pm_documents *documents,
+                           pm_error *err) {
+    bool ok = take_file(dataset, err) && append_chain(dataset, chain, documents, err);
+    release_file(dataset);
+    return ok;
+}
+
 bool pm_dataset_read_next(pm_dataset *dataset, int64_t *chain, int64_t tokens,
                           pm_documents *documents, pm_error *err) {
     pm_documents_clear(documents);
-    for (; *chain < dataset->facts.chains && documents->tokens < tokens; ++*chain)
-        if (!pm_dataset_read_chain(dataset, *chain, documents, err)) return false;
-    return true;
+    bool ok = take_file(dataset, err);
+    while (ok && *chain < dataset->facts.chains && documents->tokens < tokens)
+        ok = append_chain(dataset, (*chain)++, documents, err);
+    release_file(dataset);
+    return ok;
 }
 
-static void gather_facts(pm_dataset *dataset, pm_split split) {
+static bool gather_facts(pm_dataset *dataset, pm_split split, pm_error *err) {
     const pm_packs_info *info = pm_packs_about(dataset->packs);
     pm_dataset_facts *facts = &dataset->facts;
+    if (!(dataset->chains = pm_packs_chains(dataset->packs, split, err))) return false;
+    memcpy(dataset->fingerprint, info->fingerprint, sizeof dataset->fingerprint);
     *facts = (pm_dataset_facts){.path = dataset->path,
-                                .fingerprint = info->fingerprint,
-                                .tokenizer = &info->tokenizer,
+                                .fingerprint = dataset->fingerprint,
+                                .tokenizer = &dataset->tokenizer,
                                 .chains = info->splits[split].chains};
     for (int64_t i = 0; i < facts->chains; i++) {
         facts->tokens += dataset->chains[i].tokens;
         facts->targets += dataset->chains[i].targets;
         facts->longest_chain = PM_MAX(facts->longest_chain, dataset->chains[i].tokens);
     }
+    return pm_tokenizer_record_copy(&dataset->tokenizer, &info->tokenizer, err);
 }
 
-pm_dataset *pm_dataset_open(const char *path, bool validation, pm_error *err) {
+// Takes over `packs`, or the NULL of a store that did not open.
+static pm_dataset *make_dataset(pm_packs *packs, const char *path, bool validation, bool stays_open,
+                                pm_error *err) {
     size_t path_bytes = strlen(path) + 1;
-    pm_dataset *dataset = pm_allocate(1, sizeof *dataset + path_bytes, err);
-    if (!dataset) return NULL;
+    pm_dataset *dataset = packs ? pm_allocate(1, sizeof *dataset + path_bytes, err) : NULL;
+    if (!dataset) {
+        pm_packs_close(packs);
+        return NULL;
+    }
+    *dataset = (pm_dataset){.packs = packs, .stays_open = stays_open};
     memcpy(dataset->path, path, path_bytes);
-    pm_split split = validation ? PM_SPLIT_VAL : PM_SPLIT_TRAIN;
-    dataset->packs = pm_packs_open(path, err);
-    if (!dataset->packs || !(dataset->chains = pm_packs_chains(dataset->packs, split, err))) {
+    if (!gather_facts(dataset, validation ? PM_SPLIT_VAL : PM_SPLIT_TRAIN, err)) {
         pm_dataset_close(dataset);
         return NULL;
     }
-    gather_facts(dataset, split);
+    release_file(dataset);
     return dataset;
+}
+
+pm_dataset *pm_dataset_open(const char *path, bool validation, pm_error *err) {
+    return make_dataset(pm_packs_open(path, err), path, validation, true, err);
+}
+
+pm_dataset *pm_dataset_open_light(const char *path, bool validation, bool stays_open,
+                                  pm_error *err) {
+    return make_dataset(pm_packs_open_light(path, err), path, validation, stays_open, err);
 }
 
 void pm_dataset_close(pm_dataset *dataset) {
     if (!dataset) return;
-    pm_chain_data_free(&dataset->chain_data);
+    pm_tokenizer_record_free(&dataset->tokenizer);
     free(dataset->chains);
     pm_packs_close(dataset->packs);
     free(dataset);

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "schema/tokenizer_record.h"
+#include "schema/packs.h"
 #include "train/engine/engine.h"
 
 // Documents and the memory behind them; start from {0}. Reading may move them all.
@@ -15,6 +15,7 @@ typedef struct {
 
     int32_t *id_memory, *target_memory;
     size_t item_capacity, id_capacity, target_capacity;
+    pm_chain_data last_chain;
 } pm_documents;
 
 void pm_documents_clear(pm_documents *documents); // keeps the memory
@@ -31,6 +32,10 @@ typedef struct {
 typedef struct pm_dataset pm_dataset;
 
 pm_dataset *pm_dataset_open(const char *path, bool validation, pm_error *err);
+// For one of many: its tokenizer lacks the JSON texts. Unless it `stays_open`, it holds no file
+// between reads, and a read fails if another store has taken its name.
+pm_dataset *pm_dataset_open_light(const char *path, bool validation, bool stays_open,
+                                  pm_error *err);
 void pm_dataset_close(pm_dataset *dataset); // takes NULL
 const pm_dataset_facts *pm_dataset_describe(const pm_dataset *dataset);
 

@@ -2,8 +2,21 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/memory.h"
+
+enum { MOST_OPEN_STORES = 512 };
+
+// The first stores stay open, and the others are opened for each read. Chains come in random order,
+// so no cache could do better. Most descriptors are left to MPI and NCCL.
+static pm_dataset *open_dataset(const pm_mixture *mixture, const char *path, bool validation,
+                                pm_error *err) {
+    size_t opened = mixture->training_count + mixture->validation_count;
+    if (opened == 0) return pm_dataset_open(path, validation, err);
+    size_t most_open = PM_MIN((size_t)sysconf(_SC_OPEN_MAX) / 4, MOST_OPEN_STORES);
+    return pm_dataset_open_light(path, validation, opened < most_open, err);
+}
 
 static bool check_tokenizer(const pm_mixture *mixture, const pm_dataset_facts *facts,
                             pm_error *err) {
@@ -31,7 +44,7 @@ static bool check_targets(const pm_dataset_facts *facts, pm_error *err) {
 }
 
 static bool add_training(pm_mixture *mixture, const char *path, pm_error *err) {
-    pm_dataset *dataset = pm_dataset_open(path, false, err);
+    pm_dataset *dataset = open_dataset(mixture, path, false, err);
     if (!dataset) return false;
     const pm_dataset_facts *facts = pm_dataset_describe(dataset);
     mixture->first_chain[mixture->training_count] = mixture->chains;
@@ -45,7 +58,7 @@ static bool add_training(pm_mixture *mixture, const char *path, pm_error *err) {
 // A split without targets is left out.
 static bool add_validation(pm_mixture *mixture, const char *path, bool validation_split,
                            pm_error *err) {
-    pm_dataset *dataset = pm_dataset_open(path, validation_split, err);
+    pm_dataset *dataset = open_dataset(mixture, path, validation_split, err);
     if (!dataset) return false;
     const pm_dataset_facts *facts = pm_dataset_describe(dataset);
     if (facts->targets == 0) {
@@ -130,8 +143,11 @@ pm_order_options pm_mixture_order(const pm_mixture *mixture, uint64_t seed, int6
 
 bool pm_mixture_read_chain(const pm_mixture *mixture, int64_t chain, pm_documents *documents,
                            pm_error *err) {
-    size_t store = mixture->training_count - 1;
-    while (mixture->first_chain[store] > chain) store--;
+    size_t store = 0;
+    for (size_t after = mixture->training_count; after - store > 1;) {
+        size_t middle = (store + after) / 2;
+        *(mixture->first_chain[middle] <= chain ? &store : &after) = middle;
+    }
     return pm_dataset_read_chain(mixture->training[store], chain - mixture->first_chain[store],
                                  documents, err);
 }

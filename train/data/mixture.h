@@ -1,4 +1,5 @@
 // The stores of one run, side by side: their chains under one numbering, and one tokenizer.
+// There may be thousands: only the first one's tokenizer is loaded, and only some stay open.
 #pragma once
 
 #include "train/data/dataset.h"

@@ -13,6 +13,7 @@ typedef struct {
 struct pm_order {
     pm_order_options options;
     stream *streams; // one for each source
+    size_t *turns;   // the sources as a heap, with the one that is furthest behind on top
     int64_t epoch_tokens, epoch, tokens_this_epoch;
     int64_t *step_chains;
     size_t step_capacity;
@@ -22,6 +23,7 @@ static bool open_stream(pm_order *order, size_t index, pm_error *err) {
     const pm_order_source *source = &order->options.sources[index];
     for (int64_t i = 0; i < source->count; i++)
         order->epoch_tokens += order->options.chain_tokens[source->first + i];
+    order->turns[index] = index;
     order->streams[index].position = source->count;
     order->streams[index].chains = pm_allocate((size_t)source->count, sizeof(int64_t), err);
     return order->streams[index].chains != NULL;
@@ -33,7 +35,8 @@ pm_order *pm_order_open(const pm_order_options *options, pm_error *err) {
     order->options = *options;
     order->epoch = 1;
     order->streams = pm_allocate(options->source_count, sizeof *order->streams, err);
-    bool ok = order->streams != NULL;
+    order->turns = pm_allocate(options->source_count, sizeof *order->turns, err);
+    bool ok = order->streams && order->turns;
     for (size_t i = 0; ok && i < options->source_count; i++) ok = open_stream(order, i, err);
     if (ok) return order;
     pm_order_close(order);
@@ -45,6 +48,7 @@ void pm_order_close(pm_order *order) {
     for (size_t i = 0; order->streams && i < order->options.source_count; i++)
         free(order->streams[i].chains);
     free(order->streams);
+    free(order->turns);
     free(order->step_chains);
     free(order);
 }
@@ -65,14 +69,29 @@ static double share_given(const pm_order *order, size_t index) {
     return (double)order->streams[index].tokens_given / order->options.sources[index].weight;
 }
 
+static bool comes_before(const pm_order *order, size_t one, size_t other) {
+    double share = share_given(order, one), other_share = share_given(order, other);
+    return share < other_share || (share == other_share && one < other);
+}
+
+// Moves the source at `place` down the heap, after it has given more.
+static void sink(pm_order *order, size_t place) {
+    size_t *turns = order->turns, count = order->options.source_count, source = turns[place];
+    for (size_t child; (child = 2 * place + 1) < count; place = child) {
+        child += child + 1 < count && comes_before(order, turns[child + 1], turns[child]);
+        if (comes_before(order, source, turns[child])) break;
+        turns[place] = turns[child];
+    }
+    turns[place] = source;
+}
+
 static int64_t take_chain(pm_order *order) {
-    size_t behind = 0;
-    for (size_t i = 1; i < order->options.source_count; i++)
-        if (share_given(order, i) < share_given(order, behind)) behind = i;
+    size_t behind = order->turns[0];
     stream *from = &order->streams[behind];
     if (from->position == order->options.sources[behind].count) begin_pass(order, behind);
     int64_t chain = from->chains[from->position++];
     from->tokens_given += order->options.chain_tokens[chain];
+    sink(order, 0);
     return chain;
 }
 

@@ -123,6 +123,29 @@ static void a_mixture_keeps_its_shares_at_every_step(void **state) {
     pm_order_close(order);
 }
 
+// Each source is one chain here. Few weights and lengths make many ties, which go to the first.
+static void the_source_furthest_behind_gives_next(void **state) {
+    (void)state;
+    pm_order_source sources[CHAINS];
+    int64_t tokens[CHAINS], given[CHAINS] = {0};
+    for (int i = 0; i < CHAINS; i++) {
+        sources[i] = (pm_order_source){i, 1, 1 + i % 3};
+        tokens[i] = 1 + i % 4;
+    }
+    pm_order *order = open_order(&(pm_order_options){
+        .chain_tokens = tokens, .sources = sources, .source_count = CHAINS, .batch_tokens = 1});
+    for (int step = 0; step < 5000; step++) {
+        int behind = 0;
+        for (int i = 1; i < CHAINS; i++)
+            if ((double)given[i] / sources[i].weight <
+                (double)given[behind] / sources[behind].weight)
+                behind = i;
+        assert_int_equal(next_step(order).chains[0], behind);
+        given[behind] += tokens[behind];
+    }
+    pm_order_close(order);
+}
+
 static void totals_pass_32_bits(void **state) {
     (void)state;
     static const int64_t huge[] = {INT32_MAX, INT32_MAX, INT32_MAX};
@@ -138,6 +161,7 @@ int main(void) {
         cmocka_unit_test(the_shuffle_follows_seed_and_epoch_but_not_the_batch),
         cmocka_unit_test(the_order_is_a_promise),
         cmocka_unit_test(a_mixture_keeps_its_shares_at_every_step),
+        cmocka_unit_test(the_source_furthest_behind_gives_next),
         cmocka_unit_test(totals_pass_32_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
