@@ -7,6 +7,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "common/utf8.h"
+
 #define ERASE_LINE "\r\033[K"
 
 enum { LINE_BYTES = 4096 };
@@ -19,12 +21,48 @@ bool pm_terminal_can_redraw(void) {
     return isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
 }
 
-static void make_line(char line[LINE_BYTES], const char *command, const char *text) {
-    snprintf(line, LINE_BYTES, "%s: %s", command, text);
-    for (char *at = line; *at; at++) {
-        bool is_control = (unsigned char)*at < ' ' || *at == 0x7F;
-        if (is_control && *at != '\n' && *at != '\t') *at = '?';
+// Terminals obey the C1 codes too, both in UTF-8 and as bare bytes.
+static bool is_control(const uint8_t *bytes, size_t size) {
+    if (size > 1) return bytes[0] == 0xC2 && bytes[1] < 0xA0;
+    return bytes[0] < ' ' || (bytes[0] >= 0x7F && bytes[0] < 0xA0);
+}
+
+// Fills `shown` with as much of `text` as fits, and returns the rest.
+static const char *escape(const char *text, const char *kept, char *shown, size_t room) {
+    enum { LONGEST_CHAR = 4, LONGEST_ESCAPE = sizeof "\\xc2\\x9b" };
+    const char *end = shown + room;
+    while (*text && shown + LONGEST_ESCAPE <= end) {
+        const uint8_t *bytes = (const uint8_t *)text;
+        size_t size = 1;
+        if (*bytes >= 0x80 &&
+            pm_valid_char_prefix(bytes, strnlen(text, LONGEST_CHAR), &size) < size)
+            size = 1;
+        const bool hidden = is_control(bytes, size) && !strchr(kept, *text);
+        for (size_t i = 0; i < size; i++)
+            shown += snprintf(shown, (size_t)(end - shown), hidden ? "\\x%02x" : "%c", bytes[i]);
+        text += size;
     }
+    *shown = 0;
+    return text;
+}
+
+pm_shown_name pm_show_name(const char *name) {
+    pm_shown_name shown;
+    escape(name, "", shown.text, sizeof shown.text);
+    return shown;
+}
+
+void pm_terminal_write(FILE *stream, const char *text) {
+    char part[LINE_BYTES];
+    while (*text) {
+        text = escape(text, "\n\t", part, sizeof part);
+        (void)fputs(part, stream);
+    }
+}
+
+static void make_line(char line[LINE_BYTES], const char *command, const char *text) {
+    const int used = snprintf(line, LINE_BYTES, "%.64s: ", command);
+    escape(text, "\n\t", line + used, (size_t)(LINE_BYTES - used));
 }
 
 static void replace_status(const char *line, const char *ending, bool is_status) {

@@ -1,10 +1,22 @@
-// The one writer of stderr. For use inside common/; commands use pm_note and pm_progress.
-//
-// Lines from several threads never mix, and control characters, which may come from other
-// people's files, are shown as '?'.
+// What reaches the user's terminal. Control characters, which may come from other people's file
+// names and keys, are shown as \x1b and the like.
 #pragma once
 
 #include <stdbool.h>
+#include <stdio.h>
+
+// Returned by value, for use in one call: printf("%s", pm_show_name(path).text).
+typedef struct {
+    char text[4096];
+} pm_shown_name;
+
+pm_shown_name pm_show_name(const char *name);
+
+// For a summary of any length. Its newlines and tabs stay.
+void pm_terminal_write(FILE *stream, const char *text);
+
+// ---- The one writer of messages on stderr, for use inside common/; commands use pm_note and
+// pm_progress. Lines from several threads never mix.
 
 bool pm_terminal_can_redraw(void);
 

@@ -4,26 +4,18 @@
 
 #include "common/memory.h"
 #include "common/progress.h"
+#include "common/terminal.h"
 #include "pack/summary.h"
 #include "tools/store/overview.h"
 
 enum { BAR_COLUMNS = 36 };
 
-// Names come from other people's files, and must not steer the terminal.
-static void print_name(const char *name) {
-    for (const unsigned char *at = (const unsigned char *)name; *at; at++) {
-        bool is_c1 = at[0] == 0xC2 && at[1] >= 0x80 && at[1] < 0xA0;
-        putchar(*at < ' ' || *at == 0x7F || is_c1 ? '?' : *at);
-        at += is_c1;
-    }
-}
-
 static void print_heading(const pm_store *store, const pm_overview *overview) {
-    printf("%s: %s store, %s, fingerprint %s\ntokenizer ", store->path,
+    printf("%s: %s store, %s, fingerprint %s\n", pm_show_name(store->path).text,
            store->packs ? "pack" : "corpus", pm_show_bytes((double)overview->file_bytes).text,
            store->fingerprint);
-    print_name(store->tokenizer->name);
-    printf(", %s ids\n", pm_show_count(store->tokenizer->vocab_size).text);
+    printf("tokenizer %s, %s ids\n", pm_show_name(store->tokenizer->name).text,
+           pm_show_count(store->tokenizer->vocab_size).text);
     if (store->packs) {
         const pm_packs_info *info = pm_packs_about(store->packs);
         printf("%s packs of %s tokens, seed %lld\n\n", overview->summary.strategy,
@@ -56,10 +48,8 @@ static void print_sources(const pm_overview *overview) {
     printf("\n%23s %13s  %s\n", "tokens", "documents", "source");
     for (int i = 0; i < overview->listed; i++) {
         const pm_listed_source *source = &overview->sources[i];
-        printf("%23s %13s  ", pm_show_count(source->tokens).text,
-               pm_show_count(source->documents).text);
-        print_name(source->path);
-        putchar('\n');
+        printf("%23s %13s  %s\n", pm_show_count(source->tokens).text,
+               pm_show_count(source->documents).text, pm_show_name(source->path).text);
     }
     if (overview->source_count > overview->listed)
         printf("%39sand %s more\n", "",

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/progress.h"
+#include "common/terminal.h"
 #include "pack/summary.h"
 #include "schema/store_kind.h"
 
@@ -68,7 +69,7 @@ bool pm_store_verify(const pm_store *store, bool json, pm_error *err) {
     if (!(store->packs ? pm_packs_verify(store->packs, err) : verify_corpus(store, err)))
         return false;
     if (!json) {
-        printf("%s: ok, %s documents and %s tokens checked\n", store->path,
+        printf("%s: ok, %s documents and %s tokens checked\n", pm_show_name(store->path).text,
                pm_show_count(store->documents).text, pm_show_count(store->tokens).text);
         return true;
     }

@@ -7,6 +7,7 @@
 
 #include "common/memory.h"
 #include "common/progress.h"
+#include "common/terminal.h"
 #include "train/checkpoint/paths.h"
 
 typedef enum { FIELD_INT, FIELD_REAL, FIELD_TEXT } field_kind;
@@ -119,7 +120,7 @@ PM_PRINTF(1) static void print_line(const char *format, ...) {
 }
 
 static void print_result(const pm_train_summary *summary, const char *run) {
-    printf("%s %s: %s steps, %s tokens, loss %.4f -> %.4f\n", run,
+    printf("%s %s: %s steps, %s tokens, loss %.4f -> %.4f\n", pm_show_name(run).text,
            summary->status == PM_RUN_UP_TO_DATE ? "is up to date" : "is finished",
            pm_show_count(summary->steps).text, pm_show_count(summary->tokens).text,
            summary->first_loss, summary->loss);
@@ -133,7 +134,7 @@ static void print_result(const pm_train_summary *summary, const char *run) {
         printf("speed: %s tokens/s while stepping; %s in all\n",
                pm_show_count(llround(summary->tokens_per_second)).text,
                pm_show_duration(summary->seconds).text);
-    if (*summary->model_type) printf("model: %s/" PM_MODEL_FOLDER "\n", run);
+    if (*summary->model_type) printf("model: %s/" PM_MODEL_FOLDER "\n", pm_show_name(run).text);
 }
 
 static bool print_json(const pm_train_summary *summary, pm_error *err) {
