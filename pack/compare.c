@@ -54,6 +54,7 @@ static bool print_json(const pm_pack_inputs *inputs, const trial *trials, size_t
     pm_json_open_object(&json, NULL);
     pm_json_put_int(&json, "documents", inputs->documents);
     pm_json_put_int(&json, "tokens", inputs->tokens);
+    pm_json_put_int(&json, "missing_shards", inputs->missing_shards);
     pm_json_open_array(&json, "plans");
     for (const trial *result = trials; result < trials + count; result++) {
         pm_json_open_object(&json, NULL);

@@ -56,7 +56,8 @@ static bool add_input(pm_pack_inputs *inputs, size_t index, pm_error *err) {
                 inputs->paths[i]);
         break;
     }
-    bool ok = merge_tokenizer(inputs, index, &facts->tokenizer, err);
+    bool ok = merge_tokenizer(inputs, index, &facts->tokenizer, err) &&
+              pm_read_shard(corpus, inputs->paths[index], &inputs->shards[index], err);
     pm_corpus_close(corpus);
     return ok;
 }
@@ -64,10 +65,12 @@ static bool add_input(pm_pack_inputs *inputs, size_t index, pm_error *err) {
 bool pm_inputs_open(pm_pack_inputs *inputs, char *const *paths, size_t count, pm_error *err) {
     *inputs = (pm_pack_inputs){.paths = paths, .count = count};
     inputs->fingerprints = pm_allocate(count, sizeof *inputs->fingerprints, err);
-    if (!inputs->fingerprints) return false;
+    inputs->shards = pm_allocate(count, sizeof *inputs->shards, err);
+    if (!inputs->fingerprints || !inputs->shards) return false;
     for (size_t i = 0; i < count; i++) {
         if (!add_input(inputs, i, err)) return false;
     }
+    if (!pm_find_shard_gaps(inputs->shards, count, &inputs->missing_shards, err)) return false;
     if (inputs->documents == 0) return pm_fail(err, "%s: there are no documents to pack", paths[0]);
     return inputs->documents < PM_PLAN_LIMIT ||
            pm_fail(err, "%s documents are too many for one pack store. Make several.",
@@ -76,6 +79,7 @@ bool pm_inputs_open(pm_pack_inputs *inputs, char *const *paths, size_t count, pm
 
 void pm_inputs_close(pm_pack_inputs *inputs) {
     free(inputs->fingerprints);
+    free(inputs->shards);
     pm_tokenizer_record_free(&inputs->tokenizer);
 }
 
@@ -161,6 +165,7 @@ bool pm_inputs_catalog(const pm_pack_inputs *inputs, double val, pm_catalog *cat
                        pm_error *err) {
     cataloguer self = {catalog, ldexp(val, 53)};
     pm_input_visitor visitor = {.document = catalog_document, .context = &self};
-    return pm_catalog_allocate(catalog, (size_t)inputs->documents, err) &&
+    return pm_check_shard_overlaps(inputs->shards, inputs->count, err) &&
+           pm_catalog_allocate(catalog, (size_t)inputs->documents, err) &&
            pm_inputs_scan(inputs, PM_SCAN_LENGTHS, &visitor, err);
 }

@@ -2,17 +2,19 @@
 #pragma once
 
 #include "pack/layout.h"
-#include "schema/corpus.h"
+#include "pack/shards.h"
 
 typedef struct {
     char *const *paths;
     size_t count;
     char (*fingerprints)[33];
+    pm_corpus_shard *shards;
     pm_tokenizer_record tokenizer;
-    int64_t documents, tokens;
+    int64_t documents, tokens, missing_shards;
 } pm_pack_inputs;
 
-// Refuses stores whose ids mean different tokens. Close `inputs` even if it fails.
+// Refuses stores whose ids mean different tokens, and warns of missing shards. Close `inputs` even
+// if it fails.
 bool pm_inputs_open(pm_pack_inputs *inputs, char *const *paths, size_t count, pm_error *err);
 void pm_inputs_close(pm_pack_inputs *inputs);
 
@@ -28,7 +30,7 @@ bool pm_inputs_scan(const pm_pack_inputs *inputs, pm_scan_depth depth,
                     const pm_input_visitor *visitor, pm_error *err);
 
 // A document goes to validation if its content's hash lies in the lowest `val` of the range.
-// Free `catalog` even if it fails.
+// Refuses shards that overlap. Free `catalog` even if it fails.
 bool pm_inputs_catalog(const pm_pack_inputs *inputs, double val, pm_catalog *catalog,
                        pm_error *err);
 

@@ -19,6 +19,7 @@ static bool describe_recipe(const pm_pack_options *options, const pm_pack_inputs
         .window = options->plan.strategy == PM_GREEDY ? options->plan.window : 0,
         .seed = (int64_t)options->plan.seed,
         .val = options->val,
+        .missing_shards = inputs->missing_shards,
     };
     (void)snprintf(summary->strategy, sizeof summary->strategy, "%s",
                    pm_strategy_names[options->plan.strategy]);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/progress.h"
+#include "common/terminal.h"
 #include "schema/packs_inspect.h"
 
 pm_padding pm_padding_of(int64_t packs, int64_t pack_length, int64_t tokens) {
@@ -71,6 +72,9 @@ void pm_print_pack_summary(const pm_packs_info *info, const pm_packs_summary *su
                pm_padding_of(totals->packs, info->pack_length, totals->tokens).percent);
     }
     print_effects(summary->effects);
+    if (summary->missing_shards > 0)
+        printf("incomplete: packed without %s of the corpus\n",
+               counted(summary->missing_shards, "shard").text);
 }
 
 static void put_totals(pm_json_writer *json, const pm_split_totals *totals, int64_t pack_length) {
@@ -93,6 +97,7 @@ void pm_put_pack_summary(pm_json_writer *json, const pm_packs_info *info,
     pm_json_put_text(json, "strategy", summary->strategy);
     pm_json_put_text(json, "long", summary->long_documents);
     pm_json_put_int(json, "seed", summary->seed);
+    pm_json_put_int(json, "missing_shards", summary->missing_shards);
     put_totals(json, &all, info->pack_length);
     for (int i = 0; i < PM_EFFECT_COUNT; i++)
         pm_json_put_int(json, pm_effect_names[i], summary->effects[i]);
@@ -144,10 +149,11 @@ bool pm_print_pack_result(const char *path, bool up_to_date, double seconds, boo
         if (up_to_date) pm_note("%s is up to date", path);
         ok = print_json(path, info, &summary, up_to_date, seconds, err);
     } else if (ok && up_to_date) {
-        printf("%s is up to date\n", path);
+        printf("%s is up to date\n", pm_show_name(path).text);
     } else if (ok) {
-        printf("%s: %s packs of %s tokens, written in %s\n", path, summary.strategy,
-               pm_show_count(info->pack_length).text, pm_show_duration(seconds).text);
+        printf("%s: %s packs of %s tokens, written in %s\n", pm_show_name(path).text,
+               summary.strategy, pm_show_count(info->pack_length).text,
+               pm_show_duration(seconds).text);
         pm_print_pack_summary(info, &summary);
     }
     if (ok && !up_to_date) warn(info, &summary);

@@ -69,6 +69,10 @@ bool pm_corpus_check(pm_corpus *corpus, pm_error *err) {
     return pm_database_check(corpus->database, err);
 }
 
+char *pm_corpus_options(pm_corpus *corpus, pm_error *err) {
+    return pm_meta_text(corpus->database, "options", err);
+}
+
 char *pm_corpus_source_path(pm_corpus *corpus, int64_t source_id, pm_error *err) {
     const char *path = NULL;
     pm_statement *select =

@@ -44,6 +44,7 @@ const pm_corpus_facts *pm_corpus_describe(const pm_corpus *corpus);
 
 bool pm_corpus_check(pm_corpus *corpus, pm_error *err); // SQLite's own integrity check
 
+char *pm_corpus_options(pm_corpus *corpus, pm_error *err); // pm-ingest's, as JSON; free() it
 char *pm_corpus_source_path(pm_corpus *corpus, int64_t source_id, pm_error *err); // free() it
 
 typedef enum {

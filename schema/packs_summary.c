@@ -50,6 +50,12 @@ static bool read_histogram(pm_database *database, const char *measure, pm_histog
     return row == PM_NO_ROW;
 }
 
+static bool read_missing_shards(pm_database *database, int64_t *count, pm_error *err) {
+    static const char sql[] =
+        "SELECT ifnull((SELECT value FROM meta WHERE key = 'missing_shards'), 0)";
+    return pm_database_numbers(database, sql, NULL, PM_COLUMNS(pm_int_column(count)), err);
+}
+
 bool pm_packs_read_summary(pm_packs *packs, pm_packs_summary *summary, pm_error *err) {
     pm_database *database = packs->database;
     *summary = (pm_packs_summary){0};
@@ -65,6 +71,7 @@ bool pm_packs_read_summary(pm_packs *packs, pm_packs_summary *summary, pm_error 
            pm_meta_int(database, "seed", 0, INT64_MAX, &summary->seed, err) &&
            pm_database_numbers(database, "SELECT value FROM meta WHERE key = 'val'", NULL,
                                PM_COLUMNS(pm_real_column(&summary->val)), err) &&
+           read_missing_shards(database, &summary->missing_shards, err) &&
            read_histogram(database, "length", &summary->lengths, err) &&
            read_histogram(database, "padding", &summary->padding, err);
 }

@@ -30,6 +30,7 @@ typedef struct {
     char strategy[16], long_documents[16];
     int64_t window, seed;
     double val;
+    int64_t missing_shards; // that pm-pack was not given; 0 in a store that does not say
     int64_t effects[PM_EFFECT_COUNT];
     pm_histogram lengths, padding;
 } pm_packs_summary;

@@ -1,6 +1,8 @@
 #include "schema/packs_writer.h"
 
 #include <fcntl.h>
+#include <libgen.h>
+#include <sqlite3.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -175,6 +177,7 @@ static bool put_meta(pm_packs_writer *writer, const pm_packs_summary *summary, p
         {"window", pm_int(summary->window)},
         {"seed", pm_int(summary->seed)},
         {"val", pm_real(summary->val)},
+        {"missing_shards", pm_int(summary->missing_shards)},
         {"version", pm_text(pm_version())},
     };
     bool ok = true;
@@ -185,17 +188,28 @@ static bool put_meta(pm_packs_writer *writer, const pm_packs_summary *summary, p
     return ok;
 }
 
+// Built last: one sort is far quicker than inserting in random order. The sort takes 20 bytes a
+// segment, for which /tmp is often too small, so it goes beside the store unless the user chose.
+static bool add_index(pm_packs_writer *writer, pm_error *err) {
+    static const char sql[] =
+        "CREATE INDEX segments_by_document ON segments (document_id, document_start); COMMIT";
+    char *path = pm_format(err, "%s", writer->path);
+    if (!path) return false;
+    sqlite3_temp_directory = getenv("SQLITE_TMPDIR") ? NULL : dirname(path);
+    bool ok = pm_database_execute(writer->database, sql, err);
+    sqlite3_temp_directory = NULL;
+    free(path);
+    return ok;
+}
+
 bool pm_packs_writer_finish(pm_packs_writer *writer, const pm_packs_summary *summary,
                             pm_error *err) {
-    // Built last: one sort is far quicker than inserting in random order.
-    static const char index_sql[] =
-        "CREATE INDEX segments_by_document ON segments (document_id, document_start); COMMIT";
     if (!pm_row_batch_flush(&writer->documents, err) || !pm_row_batch_flush(&writer->packs, err) ||
         !pm_row_batch_flush(&writer->segments, err) || !flush_source(writer, 0, err) ||
         !put_totals(writer, PM_SPLIT_TRAIN, err) || !put_totals(writer, PM_SPLIT_VAL, err) ||
         !put_histogram(writer, "length", &writer->lengths, err) ||
         !put_histogram(writer, "padding", &writer->tally.padding, err) ||
-        !put_meta(writer, summary, err) || !pm_database_execute(writer->database, index_sql, err) ||
+        !put_meta(writer, summary, err) || !add_index(writer, err) ||
         !pm_database_mark_finished(writer->database, err))
         return false;
     pm_database_close(writer->database);

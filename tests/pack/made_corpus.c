@@ -64,7 +64,7 @@ bool write_made_corpus(const made_corpus *corpus, const char *path, pm_error *er
     pm_corpus_writer *writer = pm_corpus_writer_open(path, &tokenizer, err);
     bool ok = writer && pm_corpus_add_source(writer, "random", err) &&
               add_documents(corpus, writer, &state, err) &&
-              pm_corpus_finish(writer, &state, "", err);
+              pm_corpus_finish(writer, &state, "{}", err);
     pm_corpus_writer_close(writer);
     return ok;
 }

@@ -4,6 +4,7 @@
 
 #include "common/memory.h"
 #include "common/options.h"
+#include "common/progress.h"
 #include "common/signals.h"
 #include "tools/store/store.h"
 
@@ -73,6 +74,27 @@ static unsigned chosen_splits(unsigned fallback) {
     return given.split == PM_SPLIT_COUNT ? PM_ALL_SPLITS : 1U << given.split;
 }
 
+static bool has_suffix(const char *name, const char *const *suffixes) {
+    const char *dot = strrchr(name, '.');
+    for (; dot && *suffixes; suffixes++)
+        if (strcasecmp(dot + 1, *suffixes) == 0) return true;
+    return false;
+}
+
+// Megatron's prefixes may hold dots, as in wiki.v2, so only other formats' suffixes are doubted.
+static void warn_of_name(pm_export_format format) {
+    static const char *const others[] = {
+        "parquet", "pq",  "arrow", "feather", "csv",  "tsv",         "txt",      "ndjson", "npy",
+        "npz",     "pt",  "pkl",   "h5",      "hdf5", "safetensors", "tfrecord", "db",     "sqlite",
+        "tar",     "zip", "gz",    "zst",     "xz",   "bz2",         "lz4",      NULL};
+    if (given.format_given || format != PM_EXPORT_MEGATRON || !has_suffix(given.output, others))
+        return;
+    pm_note(
+        "warning: %s: export writes only two formats, megatron and jsonl, both uncompressed. This "
+        "will be Megatron's %s.bin and %s.idx; --format chooses.",
+        given.output, given.output, given.output);
+}
+
 static bool export_store(const pm_store *store, pm_error *err) {
     const char *dot = strrchr(given.output, '.');
     bool named_jsonl = dot && (strcmp(dot, ".jsonl") == 0 || strcmp(dot, ".json") == 0);
@@ -84,6 +106,7 @@ static bool export_store(const pm_store *store, pm_error *err) {
         .force = given.force,
         .json = given.json,
     };
+    warn_of_name(export.format);
     pm_catch_stop_signals();
     signal(SIGPIPE, SIG_DFL); // an export into a pipe has nothing to save
     return pm_store_export(store, &export, err);

@@ -34,7 +34,7 @@ def test_stats_agree_for_both_kinds(pm):
         ]
         table = pm("store", "stats", store).stdout
         assert re.search(r"8 - +11 +1  #+\n", table)
-        assert "odd?[31m.jsonl" in table
+        assert r"odd\x1b[31m.jsonl" in table
 
 
 def test_text_comes_back_across_cuts(pm):
@@ -195,3 +195,10 @@ def test_checksums_are_as_the_manual_says(pm):
     parts = [struct.pack("<6q", *row), struct.pack("<10q", *segments), *blobs]
     *_, last = accumulate(parts, lambda seed, part: xxh3(part, seed), initial=0)
     assert last == checksum % 2**64
+
+
+def test_an_export_named_for_another_format_names_the_formats(pm):
+    corpus = ingest(pm, ["a", "bc"])
+    message = pm("store", "export", corpus, "-o", "e.parquet").stderr
+    assert "warning" in message and "megatron and jsonl" in message and "e.parquet.bin" in message
+    assert "warning" not in pm("store", "export", corpus, "-o", "wiki.v2").stderr
