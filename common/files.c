@@ -28,6 +28,11 @@ bool pm_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool pm_is_link(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
 static bool make_folder(const char *path, pm_error *err) {
     if (mkdir(path, 0777) == 0) return true;
     int cause = errno;

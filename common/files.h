@@ -10,6 +10,7 @@
 bool pm_path_exists(const char *path);
 bool pm_path_is_missing(const char *path); // surely so: no broken link, and no failure to look
 bool pm_is_folder(const char *path);
+bool pm_is_link(const char *path);
 bool pm_make_folders(const char *path, pm_error *err);
 bool pm_remove_tree(const char *path, pm_error *err); // a missing path is no error
 

@@ -8,7 +8,7 @@
 #include "common/memory.h"
 
 // A wrapper such as timeout or uv passes on a signal that its whole process group got as well.
-enum { ECHO_MILLISECONDS = 200 };
+enum { ECHO_MILLISECONDS = 500 };
 
 static const struct {
     const char *name;

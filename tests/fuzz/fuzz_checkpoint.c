@@ -4,8 +4,7 @@
 
 #include "common/files.h"
 #include "common/progress.h"
-#include "train/checkpoint/checkpoint.h"
-#include "train/checkpoint/paths.h"
+#include "train/checkpoint/series.h"
 
 static pm_path run;
 
@@ -38,6 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         (position.step < 0 || position.micro_tokens < 0 || position.recompute > PM_RECOMPUTE_LAYER))
         abort();
     place("checksums.txt", data, size);
-    if (pm_checkpoint_find(run.text, &position, &err)) abort(); // no file lists its own checksum
+    // No file lists its own checksum.
+    if (pm_series_find(&(pm_series){.run = run.text}, &position, &err)) abort();
     return 0;
 }

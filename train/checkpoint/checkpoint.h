@@ -1,5 +1,5 @@
-// Checkpoints on disk. Each is a Hugging Face folder with the optimizer's state, the position and
-// a checksum of every file added. One appears whole or not at all.
+// One checkpoint: a Hugging Face folder with the optimizer's state, the position and a checksum of
+// every file added.
 #pragma once
 
 #include "train/checkpoint/position.h"
@@ -14,14 +14,17 @@ typedef struct {
     pm_position position;
 } pm_checkpoint;
 
-bool pm_checkpoint_save(const char *run, const pm_checkpoint *checkpoint, pm_error *err);
+// Into `folder`, which is created.
+bool pm_checkpoint_write(const char *folder, const pm_checkpoint *checkpoint, pm_error *err);
 
-// Removes all but the newest `keep`.
-bool pm_checkpoint_prune(const char *run, int64_t keep, pm_error *err);
+// Only a failed checksum and a short or missing file are damage. A failure to read or to allocate
+// says nothing about the checkpoint.
+typedef enum { PM_CHECK_FAILED, PM_CHECK_DAMAGED, PM_CHECK_SOUND } pm_check_result;
+typedef enum { PM_CHECK_POSITION, PM_CHECK_ALL_FILES } pm_check_extent;
 
-// The newest checkpoint whose checksums hold; `position->step` is 0 if the run has none. Newer,
-// damaged ones are noted and renamed, never deleted. If all are damaged, it fails and leaves them.
-bool pm_checkpoint_find(const char *run, pm_position *position, pm_error *err);
+// Gives the position of a sound checkpoint, and the cause in `err` for any other.
+pm_check_result pm_checkpoint_check(const char *folder, pm_check_extent extent,
+                                    pm_position *position, pm_error *err);
 
-bool pm_checkpoint_load(const char *run, int64_t step, const pm_model *model, pm_engine *engine,
+bool pm_checkpoint_load(const char *folder, const pm_model *model, pm_engine *engine,
                         pm_error *err);

@@ -1,9 +1,23 @@
 #include "train/checkpoint/position.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "train/checkpoint/paths.h"
+
+void pm_run_mark_put(pm_json_writer *writer, const char *key, uint64_t mark) {
+    char digits[17];
+    (void)snprintf(digits, sizeof digits, "%016" PRIx64, mark);
+    pm_json_put_text(writer, key, digits);
+}
+
+uint64_t pm_run_mark_of(json_object *value) {
+    if (!json_object_is_type(value, json_type_string)) return 0;
+    return strtoull(json_object_get_string(value), NULL, 16);
+}
 
 bool pm_position_write(const char *path, const pm_position *position, pm_error *err) {
     pm_json_writer writer = {0};
@@ -18,6 +32,7 @@ bool pm_position_write(const char *path, const pm_position *position, pm_error *
     pm_json_put_text(&writer, "recompute", pm_recompute_choices[position->recompute]);
     pm_json_put_int(&writer, "ranks", position->ranks);
     pm_json_put_bool(&writer, "on_gpu", position->on_gpu);
+    pm_run_mark_put(&writer, "mark", position->mark);
     pm_json_close_object(&writer);
     return pm_write_json_file(path, &writer, err);
 }
@@ -36,6 +51,7 @@ bool pm_position_read(const char *path, pm_position *position, pm_error *err) {
     json_object *saved = pm_json_read(path, err);
     if (!saved) return false;
     *position = (pm_position){
+        .mark = pm_run_mark_of(pm_json_member(saved, "mark", json_type_string)),
         .step = pm_json_int(saved, "step", -1),
         .tokens = pm_json_int(saved, "tokens", -1),
         .skipped_steps = pm_json_int(saved, "skipped_steps", -1),

@@ -8,9 +8,7 @@
 #include "common/json.h"
 #include "common/progress.h"
 #include "common/threads.h"
-#include "train/checkpoint/paths.h"
-
-#define BEST_FILE "validation.json"
+#include "train/checkpoint/saved_files.h"
 
 struct pm_saver {
     pm_saver_options options;
@@ -84,11 +82,11 @@ static bool write_best_file(const char *folder, const pm_save *save, pm_error *e
     pm_json_put_int(&writer, "step", save->position.step);
     pm_json_put_real(&writer, "loss", save->validation_loss);
     pm_json_close_object(&writer);
-    return pm_write_json_file(pm_path_in(folder, BEST_FILE).text, &writer, err);
+    return pm_write_json_file(pm_path_in(folder, PM_BEST_FILE).text, &writer, err);
 }
 
 bool pm_read_best(const char *run, int64_t *step, double *validation_loss, pm_error *err) {
-    pm_path path = pm_path_in(run, PM_BEST_FOLDER "/" BEST_FILE);
+    pm_path path = pm_path_in(run, PM_BEST_FOLDER "/" PM_BEST_FILE);
     json_object *saved = NULL;
     if (pm_path_exists(path.text) && !(saved = pm_json_read(path.text, err))) {
         pm_error cause = *err;
@@ -100,23 +98,33 @@ bool pm_read_best(const char *run, int64_t *step, double *validation_loss, pm_er
     return true;
 }
 
+static bool may_write(const pm_saver *saver, pm_error *err) {
+    return saver->options.may_write(saver->options.context, err);
+}
+
+// A draft takes long to write, so the folder is checked both before and after.
 static bool write_model(const pm_saver *saver, bool best, pm_error *err) {
     const pm_saver_options *options = &saver->options;
-    pm_path draft = pm_path_in(options->run, PM_DRAFT_FOLDER);
-    return pm_save_model(draft.text, options->model, options->tokenizer,
+    pm_path folder = pm_path_in(options->series->run, best ? PM_BEST_FOLDER : PM_MODEL_FOLDER);
+    pm_model_places places;
+    return may_write(saver, err) && pm_find_model_places(folder.text, &places, err) &&
+           pm_save_model(places.draft.text, options->model, options->tokenizer,
                          saver->content.buffers[PM_WEIGHTS], options->model_type, NULL, err) &&
-           (!best || write_best_file(draft.text, &saver->save, err)) &&
-           pm_publish_draft(options->run, best ? PM_BEST_FOLDER : PM_MODEL_FOLDER, err);
+           (!best || write_best_file(places.draft.text, &saver->save, err)) &&
+           may_write(saver, err) && pm_publish_model(&places, err);
 }
 
 static bool write_checkpoint(pm_saver *saver, pm_error *err) {
     const pm_saver_options *options = &saver->options;
     options->before_checkpoint(options->context);
+    pm_path draft = pm_series_draft(options->series);
+    pm_path path = pm_checkpoint_path(options->series->run, saver->save.position.step);
     double started = pm_seconds();
-    if (!pm_checkpoint_save(options->run, &saver->content, err)) return false;
+    if (!may_write(saver, err) || !pm_checkpoint_write(draft.text, &saver->content, err) ||
+        !may_write(saver, err) || !pm_publish(draft.text, path.text, err))
+        return false;
     double seconds = pm_seconds() - started;
 
-    pm_path path = pm_checkpoint_path(options->run, saver->save.position.step);
     pm_figure size = pm_show_bytes((double)buffer_bytes(saver) * PM_CHECKPOINT_BUFFERS);
     if (saver->writing) {
         saver->times = (pm_save_times){saver->stall_seconds, seconds};
@@ -125,7 +133,7 @@ static bool write_checkpoint(pm_saver *saver, pm_error *err) {
     } else {
         pm_note("saved %s: %s written in %.3fs", path.text, size.text, seconds);
     }
-    return pm_checkpoint_prune(options->run, options->keep, err);
+    return pm_series_prune(options->series, options->keep, err);
 }
 
 // The best model goes first: a run that resumes from the checkpoint will not come by it again.
@@ -136,9 +144,9 @@ static void *write_save(void *argument) {
     saver->failed = !((!save->best || write_model(saver, true, err)) &&
                       (!save->checkpoint || write_checkpoint(saver, err)) &&
                       (!save->model || write_model(saver, false, err)));
-    if (saver->failed) {
+    if (saver->failed && may_write(saver, err)) {
         pm_error unneeded; // the next start tries again
-        (void)pm_tidy_run(saver->options.run, &unneeded);
+        (void)pm_tidy_saves(saver->options.series, &unneeded);
     }
     saver->writing = false;
     return NULL;
@@ -188,6 +196,12 @@ bool pm_saver_save(pm_saver *saver, const pm_save *save, pm_error *err) {
     saver->writing = false;
     write_save(saver);
     return pm_saver_wait(saver, err);
+}
+
+bool pm_tidy_saves(const pm_series *series, pm_error *err) {
+    return pm_series_tidy(series, err) &&
+           pm_tidy_model(pm_path_in(series->run, PM_MODEL_FOLDER).text, err) &&
+           pm_tidy_model(pm_path_in(series->run, PM_BEST_FOLDER).text, err);
 }
 
 bool pm_saver_is_writing(const pm_saver *saver) {

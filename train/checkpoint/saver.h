@@ -4,10 +4,10 @@
 // Every rank makes the same calls to pm_saver_save; only rank 0 keeps a copy and writes.
 #pragma once
 
-#include "train/checkpoint/checkpoint.h"
+#include "train/checkpoint/series.h"
 
 typedef struct {
-    const char *run;
+    const pm_series *series; // names the run's folder too
     const pm_model *model;
     const pm_tokenizer_record *tokenizer;
     pm_device *device;
@@ -15,7 +15,9 @@ typedef struct {
     pm_ranks *ranks;
     int64_t keep;              // checkpoints
     pm_number_type model_type; // of model/ and best/
-    // Called before each checkpoint is written, on the thread that writes it.
+    // Both are called on the thread that writes. The first says whether the folder is still the
+    // run's; nothing in it is touched if not.
+    bool (*may_write)(void *context, pm_error *err);
     void (*before_checkpoint)(void *context);
     void *context;
 } pm_saver_options;
@@ -46,6 +48,9 @@ bool pm_saver_save(pm_saver *saver, const pm_save *save, pm_error *err);
 bool pm_saver_is_writing(const pm_saver *saver);
 bool pm_saver_wait(pm_saver *saver, pm_error *err);  // reports the failure of the last save, once
 pm_save_times pm_saver_times(const pm_saver *saver); // after pm_saver_wait
+
+// Clears up after a save that failed or was killed.
+bool pm_tidy_saves(const pm_series *series, pm_error *err);
 
 // What best/ holds: step 0 and an infinite loss if there is none.
 bool pm_read_best(const char *run, int64_t *step, double *validation_loss, pm_error *err);

@@ -2,123 +2,185 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+#include <xxhash.h>
 
-#include "common/files.h"
-#include "train/checkpoint/paths.h"
+#include "schema/store_files.h"
+#include "train/checkpoint/saved_files.h"
 #include "train/checkpoint/saver.h"
 #include "train/run/events.h"
 
-enum { RUN_FORMAT = 1 };
-
 #define OTHER_WAYS "Choose another --output, or start over with --force."
 
-// What a run writes beside run.json and its event files.
-static const char *const run_entries[] = {PM_MODEL_FOLDER, PM_BEST_FOLDER, PM_CHECKPOINTS_FOLDER,
-                                          PM_RUN_STORE "-journal", PM_RUN_STORE};
-
-static bool has(const char *run, const char *name) {
-    return pm_path_exists(pm_path_in(run, name).text);
+static pm_path path_of(const pm_run_folder *folder, const char *name) {
+    return pm_path_in(folder->options->output, name);
 }
 
-static bool check_unused(const char *run, pm_error *err) {
-    for (size_t i = 0; i < PM_COUNT(run_entries); i++)
-        if (has(run, run_entries[i]))
-            return pm_fail(err, "%s: it holds %s, but no " PM_RUN_FILE " to say of which run. %s",
-                           run, run_entries[i], OTHER_WAYS);
+static bool has(const pm_run_folder *folder, const char *name) {
+    return pm_path_exists(path_of(folder, name).text);
+}
+
+static bool has_model(const pm_run_folder *folder) {
+    return has(folder, PM_MODEL_FOLDER "/" PM_WEIGHTS_FILE);
+}
+
+// ---- Whose it is
+
+// An empty folder is nobody's work, and is how a link to another disk begins.
+static bool check_unused(const pm_run_folder *folder, const char *name, pm_error *err) {
+    pm_path path = path_of(folder, name);
+    if (!pm_path_exists(path.text)) return true;
+    pm_listing listing = {0};
+    bool is_folder = pm_is_folder(path.text);
+    if (is_folder && !pm_list_folder(path.text, &listing, err)) return false;
+    bool is_empty = is_folder && listing.count == 0;
+    pm_listing_free(&listing);
+    return is_empty || pm_fail(err,
+                               "%s: a run would write here, and no run in %s wrote this. Move it "
+                               "away, or choose another --output.",
+                               path.text, folder->options->output);
+}
+
+// With no run.json that can be read, for the reason in `err`, only run.db can show a run.
+static bool inspect_unnamed(pm_run_folder *folder, pm_error *err) {
+    static const char *const written[] = {PM_RUN_STORE, PM_RUN_STORE "-journal", PM_MODEL_FOLDER,
+                                          PM_BEST_FOLDER, PM_CHECKPOINTS_FOLDER};
+    pm_error cause = *err;
+    pm_store_kind kind = PM_STORE_PACKS;
+    folder->holds_run =
+        pm_store_kind_of(path_of(folder, PM_RUN_STORE).text, &kind, err) && kind == PM_STORE_RUN;
+    if (folder->holds_run)
+        return folder->options->force || pm_fail(err, "%s. " OTHER_WAYS, cause.message);
+    if (!pm_path_is_missing(path_of(folder, PM_RUN_FILE).text))
+        return pm_fail(err, "%s. Move it away, or choose another --output.", cause.message);
+    for (size_t i = 0; i < PM_COUNT(written); i++)
+        if (!check_unused(folder, written[i], err)) return false;
     return true;
 }
 
-static bool check_identity(const pm_run_request *request, json_object *saved, pm_error *err) {
-    const char *run = request->options->output;
-    int64_t format = pm_json_int(saved, "format", 0);
-    if (format != RUN_FORMAT)
-        return pm_fail(err, "%s/" PM_RUN_FILE ": %s wrote this. " OTHER_WAYS, run,
-                       format > RUN_FORMAT ? "a newer PackMamba" : "another program");
-    json_object *identity = pm_json_member(saved, "identity", json_type_object);
-    for (size_t i = 0; i < request->identity->count; i++) {
-        const pm_run_setting *wanted = &request->identity->items[i];
-        const char *found = pm_json_text(identity, wanted->key, "missing");
-        if (strcmp(found, wanted->value) != 0)
-            return pm_fail(err, "%s: it holds another run, with %s %.200s, not %.200s. " OTHER_WAYS,
-                           run, wanted->key, found, wanted->value);
-    }
-    return true;
-}
-
-static bool is_up_to_date(const pm_run_request *request, const pm_train_summary *finished) {
-    const pm_train_options *options = request->options;
-    if (finished->steps != request->steps) return false;
+static bool is_up_to_date(const pm_run_folder *folder, const pm_train_summary *finished) {
+    const pm_train_options *options = folder->options;
+    if (finished->steps != folder->steps) return false;
     return options->save == PM_SAVE_NONE ||
            (strcmp(finished->model_type, pm_number_type_choices[options->save_type]) == 0 &&
-            has(options->output, PM_MODEL_FOLDER "/" PM_WEIGHTS_FILE));
+            has_model(folder));
 }
 
-// `start->summary` has no steps unless the folder's run was finished.
-bool pm_folder_inspect(const pm_run_request *request, pm_start *start, pm_error *err) {
-    const char *run = request->options->output;
-    *start = (pm_start){.kind = PM_START_FRESH, .best_loss = INFINITY};
-    if (request->options->force) return true;
-    if (!has(run, PM_RUN_FILE)) return check_unused(run, err);
-    json_object *saved = pm_json_read(pm_path_in(run, PM_RUN_FILE).text, err);
-    if (!saved) {
+static bool inspect_named(pm_run_folder *folder, json_object *file, pm_start *start,
+                          pm_error *err) {
+    folder->holds_run = true;
+    folder->state = pm_run_file_state(file);
+    if (!pm_run_file_marks(file, &folder->series, err)) return false;
+    if (folder->options->force) return true;
+    if (!pm_run_file_match(file, folder->identity, err)) {
         pm_error cause = *err;
-        return pm_fail(err, "%s. " OTHER_WAYS, cause.message);
+        return pm_fail(err, "%s: it holds another run, with %s. " OTHER_WAYS,
+                       folder->options->output, cause.message);
     }
-    bool ok = check_identity(request, saved, err);
-    start->summary = pm_summary_get(pm_json_member(saved, "summary", json_type_object));
+    start->summary = pm_summary_get(pm_json_member(file, "summary", json_type_object));
     start->summary.status = PM_RUN_UP_TO_DATE;
-    if (ok && is_up_to_date(request, &start->summary)) start->kind = PM_START_UP_TO_DATE;
-    json_object_put(saved);
+    if (is_up_to_date(folder, &start->summary)) start->kind = PM_START_UP_TO_DATE;
+    return true;
+}
+
+// The length counts, since it shapes the schedule. The same command gives the same mark, as it
+// gives the same bits.
+static uint64_t mark_of(const pm_run_folder *folder) {
+    uint64_t mark = (uint64_t)folder->steps;
+    for (size_t i = 0; i < folder->identity->count; i++) {
+        const char *value = folder->identity->items[i].value;
+        mark = XXH3_64bits_withSeed(value, strlen(value), mark);
+    }
+    return mark | 1;
+}
+
+// Writes nothing. `start->summary` has no steps unless the folder's run was finished.
+static bool inspect(pm_run_folder *folder, pm_start *start, pm_error *err) {
+    *start = (pm_start){.kind = PM_START_FRESH, .mark = mark_of(folder), .best_loss = INFINITY};
+    folder->series.mark_count = 0;
+    folder->state = (pm_run_state){0};
+    json_object *file = pm_run_file_read(folder->options->output, err);
+    bool ok = file ? inspect_named(folder, file, start, err) : inspect_unnamed(folder, err);
+    json_object_put(file);
     return ok;
 }
 
-// Training a finished run again from step 0 is right only where that loses nothing.
-static bool check_fresh_start(const pm_run_request *request, const pm_start *start, pm_error *err) {
-    const char *run = request->options->output;
+// ---- What would be lost
+
+static bool spares_stores(const pm_run_folder *folder, const char *name, pm_error *err) {
+    const pm_train_options *options = folder->options;
+    pm_path path = path_of(folder, name);
+    pm_footprint footprint = pm_footprint_of(path.text);
+    for (size_t i = 0; i < options->store_count; i++)
+        if (!pm_footprint_spares(&footprint, options->stores[i], err)) return false;
+    return pm_footprint_spares(&footprint, options->validation_store, err);
+}
+
+static bool check_replaceable(const pm_run_folder *folder, pm_error *err) {
+    if (!spares_stores(folder, PM_RUN_STORE, err) || !spares_stores(folder, PM_RUN_FILE, err))
+        return false;
+    bool knows_marks = folder->series.mark_count > 0 || !folder->holds_run;
+    return pm_check_model_is_ours(path_of(folder, PM_MODEL_FOLDER).text, err) &&
+           pm_check_model_is_ours(path_of(folder, PM_BEST_FOLDER).text, err) &&
+           (!knows_marks || pm_series_check_marks(&folder->series, err));
+}
+
+// Training a finished run again from its start is right only where that loses nothing.
+static bool check_fresh_start(const pm_run_folder *folder, const pm_start *start, pm_error *err) {
     int64_t finished_steps = start->summary.steps;
-    if (finished_steps == 0 || (finished_steps == request->steps && !has(run, PM_MODEL_FOLDER)))
-        return true;
+    if (finished_steps == 0 || (finished_steps == folder->steps && !has_model(folder))) return true;
     return pm_fail(err,
                    "%s: it holds a finished run of %" PRId64 " steps, but no checkpoint to go on "
                    "from. " OTHER_WAYS,
-                   run, finished_steps);
+                   folder->options->output, finished_steps);
 }
 
-bool pm_folder_decide(const pm_run_request *request, pm_start *start, pm_error *err) {
-    const char *run = request->options->output;
-    if (!pm_tidy_run(run, err) || !pm_folder_inspect(request, start, err)) return false;
-    if (request->options->force || start->kind == PM_START_UP_TO_DATE) return true;
-    if (!pm_checkpoint_find(run, &start->position, err) ||
-        !pm_read_best(run, &start->best_step, &start->best_loss, err))
-        return false;
-    if (start->position.step == 0) return check_fresh_start(request, start, err);
-    start->kind = PM_START_RESUMED;
-    int64_t reached = start->position.step;
-    return reached <= request->steps ||
+// The model is further on than any checkpoint after --save model, or if those were deleted.
+static bool check_length(const pm_run_folder *folder, const pm_start *start, pm_error *err) {
+    int64_t reached =
+        PM_MAX(start->position.step, has_model(folder) ? folder->state.model_steps : 0);
+    return reached <= folder->steps ||
            pm_fail(err,
                    "%s: its run has reached step %" PRId64 ", but %" PRId64 " steps are asked for. "
                    "Ask for more, or start over with --force.",
-                   run, reached, request->steps);
+                   folder->options->output, reached, folder->steps);
 }
 
-static bool write_run_file(const pm_run_request *request, const pm_train_summary *summary,
-                           pm_error *err) {
-    pm_json_writer writer = {0};
-    pm_json_open_object(&writer, NULL);
-    pm_json_put_int(&writer, "format", RUN_FORMAT);
-    pm_json_open_object(&writer, "identity");
-    for (size_t i = 0; i < request->identity->count; i++)
-        pm_json_put_text(&writer, request->identity->items[i].key,
-                         request->identity->items[i].value);
-    pm_json_close_object(&writer);
-    if (summary) {
-        pm_json_open_object(&writer, "summary");
-        pm_summary_put(&writer, summary);
-        pm_json_close_object(&writer);
-    }
-    pm_json_close_object(&writer);
-    return pm_write_json_file(pm_path_in(request->options->output, PM_RUN_FILE).text, &writer, err);
+static bool find_place(const pm_run_folder *folder, pm_start *start, pm_error *err) {
+    if (!pm_series_find(&folder->series, &start->position, err) ||
+        !pm_read_best(folder->options->output, &start->best_step, &start->best_loss, err))
+        return false;
+    if (start->position.step > 0) start->kind = PM_START_RESUMED;
+    return (start->kind == PM_START_RESUMED || check_fresh_start(folder, start, err)) &&
+           check_length(folder, start, err);
+}
+
+// ---- Taking it
+
+// Another trainer may have finished between the first look and the lock.
+static bool take_lock(pm_run_folder *folder, pm_start *start, pm_error *err) {
+    const char *run = folder->options->output;
+    pm_path lock = path_of(folder, PM_LOCK_FILE);
+    if (folder->options->dry_run) return pm_check_unlocked(lock.text, run, err);
+    return pm_make_folders(run, err) && (folder->lock = pm_lock_file(lock.text, run, err)) &&
+           inspect(folder, start, err) &&
+           (!folder->holds_run || pm_tidy_saves(&folder->series, err));
+}
+
+// A run that is up to date is found so without a lock, so that its folder may be read-only.
+bool pm_folder_decide(pm_run_folder *folder, pm_start *start, pm_error *err) {
+    const char *run = folder->series.run = folder->options->output;
+    folder->existed = !pm_path_is_missing(run);
+    if (folder->existed && !pm_is_folder(run))
+        return pm_fail(err, "%s: is a file or a broken link, where a folder is needed", run);
+    if (!inspect(folder, start, err)) return false;
+    if (start->kind != PM_START_UP_TO_DATE && !take_lock(folder, start, err)) return false;
+    if (start->kind == PM_START_UP_TO_DATE) return true;
+    return check_replaceable(folder, err) &&
+           (folder->options->force || find_place(folder, start, err));
 }
 
 static bool remove_event_files(const char *run, pm_error *err) {
@@ -131,20 +193,60 @@ static bool remove_event_files(const char *run, pm_error *err) {
     return ok;
 }
 
-// run.json goes first: what a crash leaves is then taken for nobody's run.
-static bool clear(const char *run, pm_error *err) {
-    if (!pm_remove_tree(pm_path_in(run, PM_RUN_FILE).text, err)) return false;
-    for (size_t i = 0; i < PM_COUNT(run_entries); i++)
-        if (!pm_discard(run, pm_path_in(run, run_entries[i]).text, err)) return false;
-    return remove_event_files(run, err);
+// The identity goes first: what a crash leaves is then still a run, but one that nothing resumes.
+static bool clear(pm_run_folder *folder, pm_error *err) {
+    char record[PATH_MAX];
+    folder->state = (pm_run_state){0};
+    bool ok = pm_run_file_write(&folder->series, &(pm_settings){0}, folder->state, NULL, err) &&
+              pm_remove_saved_files(path_of(folder, PM_MODEL_FOLDER).text, err) &&
+              pm_remove_saved_files(path_of(folder, PM_BEST_FOLDER).text, err) &&
+              pm_series_clear(&folder->series, err) &&
+              pm_follow_links(path_of(folder, PM_RUN_STORE).text, record, err) &&
+              pm_store_remove(record, err) && remove_event_files(folder->options->output, err);
+    folder->series.mark_count = 0;
+    return ok;
 }
 
-bool pm_folder_begin(const pm_run_request *request, pm_error *err) {
-    if (request->options->force && !clear(request->options->output, err)) return false;
-    return write_run_file(request, NULL, err);
+static bool fail_lost(const pm_run_folder *folder, pm_error *err) {
+    return pm_fail(err,
+                   "%s: the folder was removed, moved or taken by another trainer, so this run "
+                   "stops and writes nothing more",
+                   folder->options->output);
 }
 
-bool pm_folder_finish(const pm_run_request *request, const pm_train_summary *summary,
-                      pm_error *err) {
-    return write_run_file(request, summary, err);
+bool pm_folder_begin(pm_run_folder *folder, const pm_start *start, pm_error *err) {
+    if (!pm_lock_holds(folder->lock)) return fail_lost(folder, err);
+    if (folder->options->force && folder->holds_run && !clear(folder, err)) return false;
+    uint64_t *trainer = &folder->state.trainer;
+    if (getrandom(trainer, sizeof *trainer, 0) != sizeof *trainer)
+        return pm_fail_errno(err, "cannot draw a random number");
+    return pm_series_add_mark(&folder->series, start->mark, err) &&
+           pm_run_file_write(&folder->series, folder->identity, folder->state, NULL, err) &&
+           (start->kind != PM_START_RESUMED ||
+            pm_series_set_aside(&folder->series, start->position.step, err));
+}
+
+// By the file's content, since some file systems have neither locks nor lasting inode numbers. A
+// failure to read it is no reason to end a run.
+bool pm_folder_check_held(const pm_run_folder *folder, pm_error *err) {
+    json_object *file = pm_run_file_read(folder->options->output, &(pm_error){0});
+    bool held = file ? pm_run_file_state(file).trainer == folder->state.trainer
+                     : !pm_path_is_missing(path_of(folder, PM_RUN_FILE).text);
+    json_object_put(file);
+    return held || fail_lost(folder, err);
+}
+
+bool pm_folder_finish(pm_run_folder *folder, const pm_train_summary *summary, pm_error *err) {
+    pm_run_state finished = {.model_steps =
+                                 *summary->model_type ? folder->steps : folder->state.model_steps};
+    return pm_folder_check_held(folder, err) &&
+           pm_series_prune(&folder->series, folder->options->keep, err) &&
+           pm_run_file_write(&folder->series, folder->identity, finished, summary, err);
+}
+
+void pm_folder_close(pm_run_folder *folder) {
+    bool made = folder->lock && !folder->existed && pm_lock_holds(folder->lock);
+    pm_unlock(folder->lock);
+    if (made) (void)rmdir(folder->options->output);
+    free(folder->series.marks);
 }

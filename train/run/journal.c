@@ -18,11 +18,13 @@ typedef struct {
 } row_list;
 
 struct pm_journal {
+    const pm_run_folder *folder;
     pthread_t thread;
-    pthread_mutex_t inbox_lock; // never held during I/O; guards the next three
+    pthread_mutex_t inbox_lock; // never held during I/O; guards the next five
     pthread_cond_t wake;
     row_list inbox;
-    bool closing;
+    bool closing, folder_lost;
+    pm_error loss;
 
     pthread_mutex_t write_lock; // guards the rest; taken before inbox_lock
     pm_run_writer *store;
@@ -58,6 +60,17 @@ static bool empty_inbox(pm_journal *journal, pm_error *err) {
     return ok;
 }
 
+// SQLite finds its journal by name, and so would tamper with that of the folder's next run.
+static bool holds_folder(pm_journal *journal) {
+    pm_error err;
+    if (pm_folder_check_held(journal->folder, &err)) return true;
+    pthread_mutex_lock(&journal->inbox_lock);
+    journal->folder_lost = true;
+    journal->loss = err;
+    pthread_mutex_unlock(&journal->inbox_lock);
+    return false;
+}
+
 static pm_run_outcome write_rows(pm_journal *journal, pm_error *err) {
     if (!empty_inbox(journal, err)) return PM_RUN_FAILED;
     bool events_written = pm_events_write(journal->events, &journal->for_events.rows, err);
@@ -75,7 +88,7 @@ static pm_run_outcome write_rows(pm_journal *journal, pm_error *err) {
 }
 
 void pm_journal_flush(pm_journal *journal) {
-    if (!journal) return;
+    if (!journal || !holds_folder(journal)) return;
     pm_error err;
     pthread_mutex_lock(&journal->write_lock);
     bool failed = write_rows(journal, &err) == PM_RUN_FAILED;
@@ -124,12 +137,14 @@ static bool open_store(pm_journal *journal, const char *run, pm_error *err) {
     return journal->store != NULL;
 }
 
-pm_journal *pm_journal_open(const char *run, int64_t steps_done, pm_run_setting *settings,
-                            size_t setting_count, pm_error *err) {
+pm_journal *pm_journal_open(const pm_run_folder *folder, int64_t steps_done,
+                            pm_run_setting *settings, size_t setting_count, pm_error *err) {
     pm_journal *journal = pm_allocate(1, sizeof *journal, err);
     if (!journal) return NULL;
+    const char *run = folder->options->output;
     *journal =
-        (pm_journal){.inbox_lock = PTHREAD_MUTEX_INITIALIZER,
+        (pm_journal){.folder = folder,
+                     .inbox_lock = PTHREAD_MUTEX_INITIALIZER,
                      .write_lock = PTHREAD_MUTEX_INITIALIZER,
                      .wake = PTHREAD_COND_INITIALIZER,
                      .for_store.rows = {.settings = settings, .setting_count = setting_count},
@@ -145,7 +160,8 @@ pm_journal *pm_journal_open(const char *run, int64_t steps_done, pm_run_setting 
 static bool add_rows(pm_journal *journal, const pm_run_record *rows, pm_error *err) {
     if (!journal) return true;
     pthread_mutex_lock(&journal->inbox_lock);
-    bool ok = append_rows(&journal->inbox, rows, err);
+    if (journal->folder_lost) *err = journal->loss;
+    bool ok = !journal->folder_lost && append_rows(&journal->inbox, rows, err);
     pthread_mutex_unlock(&journal->inbox_lock);
     return ok;
 }
@@ -194,7 +210,7 @@ bool pm_journal_close(pm_journal *journal, const char *state, pm_run_operator *p
     rows->setting_count++;
     rows->profile = profile;
     rows->operator_count = operator_count;
-    bool ok = settings && write_last_rows(journal, err);
+    bool ok = settings && (!holds_folder(journal) || write_last_rows(journal, err));
     free(settings);
     free_journal(journal);
     return ok;

@@ -6,13 +6,15 @@
 #pragma once
 
 #include "schema/run.h"
+#include "train/run/folder.h"
 
 typedef struct pm_journal pm_journal;
 
-// Drops the rows past `steps_done`. `settings` must outlive the journal.
-pm_journal *pm_journal_open(const char *run, int64_t steps_done, pm_run_setting *settings,
-                            size_t setting_count, pm_error *err);
+// Drops the rows past `steps_done`. `folder` and `settings` must outlive the journal.
+pm_journal *pm_journal_open(const pm_run_folder *folder, int64_t steps_done,
+                            pm_run_setting *settings, size_t setting_count, pm_error *err);
 
+// Both fail once the thread has found that the folder is no longer the run's.
 bool pm_journal_add_step(pm_journal *journal, const pm_run_step *row, pm_error *err);
 bool pm_journal_add_eval(pm_journal *journal, const pm_run_eval *row, pm_error *err);
 

@@ -121,6 +121,7 @@ static void advance(loop *run, const pm_run_step *row) {
 static void show_step(loop *run, const pm_run_step *row) {
     int64_t log_every = run->trainer->recipe.log_every;
     bool logs = is_multiple(row->step, log_every) || (log_every > 0 && row->step == 1);
+    if (run->trainer->options->log_every == 0) return;
     if (!logs && !pm_progress_due(&run->progress)) return;
     double speed = run->timed_seconds > 0 ? run->timed_tokens / run->timed_seconds
                                           : (double)row->tokens / row->seconds;

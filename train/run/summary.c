@@ -137,11 +137,17 @@ static void print_result(const pm_train_summary *summary, const char *run) {
     if (*summary->model_type) printf("model: %s/" PM_MODEL_FOLDER "\n", pm_show_name(run).text);
 }
 
+static bool is_planned(const pm_train_summary *summary) {
+    return summary->status == PM_RUN_PLANNED || summary->status == PM_RUN_PLANNED_UP_TO_DATE;
+}
+
 static bool print_json(const pm_train_summary *summary, pm_error *err) {
     pm_json_writer writer = {0};
     pm_json_open_object(&writer, NULL);
-    pm_json_put_bool(&writer, "up_to_date", summary->status == PM_RUN_UP_TO_DATE);
-    pm_json_put_bool(&writer, "dry_run", summary->status == PM_RUN_PLANNED);
+    pm_json_put_bool(&writer, "up_to_date",
+                     summary->status == PM_RUN_UP_TO_DATE ||
+                         summary->status == PM_RUN_PLANNED_UP_TO_DATE);
+    pm_json_put_bool(&writer, "dry_run", is_planned(summary));
     pm_summary_put(&writer, summary);
     pm_json_close_object(&writer);
     return pm_json_print(&writer, err);
@@ -150,7 +156,7 @@ static bool print_json(const pm_train_summary *summary, pm_error *err) {
 bool pm_summary_print(const pm_train_summary *summary, const char *run, bool as_json,
                       pm_error *err) {
     if (as_json) return print_json(summary, err);
-    if (summary->status == PM_RUN_PLANNED)
+    if (is_planned(summary))
         pm_summary_describe_plan(summary, print_line);
     else
         print_result(summary, run);

@@ -5,7 +5,12 @@
 
 #include "common/json.h"
 
-typedef enum { PM_RUN_FINISHED, PM_RUN_UP_TO_DATE, PM_RUN_PLANNED } pm_run_status;
+typedef enum {
+    PM_RUN_FINISHED,
+    PM_RUN_UP_TO_DATE,
+    PM_RUN_PLANNED,
+    PM_RUN_PLANNED_UP_TO_DATE
+} pm_run_status;
 
 // A figure that does not apply is NaN. docs/training.md describes each under its JSON key.
 typedef struct {

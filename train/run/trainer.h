@@ -1,7 +1,7 @@
-// A run under way. Private to train/run/: train.c sets it up and ends it, loop.c takes its steps.
+// A run under way. Private to train/run/: start.c finds what there is to do, train.c sets it up
+// and ends it, and loop.c takes its steps.
 #pragma once
 
-#include "common/files.h"
 #include "train/checkpoint/saver.h"
 #include "train/run/folder.h"
 #include "train/run/journal.h"
@@ -20,8 +20,8 @@ typedef struct {
     pm_device *device;
     pm_recipe recipe;
     pm_settings identity, settings;
-    pm_lock *lock;       // rank 0 only
-    pm_journal *journal; // rank 0 only
+    pm_run_folder folder; // rank 0 only
+    pm_journal *journal;  // rank 0 only
     pm_engine *engine;
     pm_saver *saver;
     pm_profiler profiler;
@@ -31,6 +31,14 @@ typedef struct {
     pm_train_summary summary; // filled in as the run goes
     bool all_ranks_failed;
 } pm_trainer;
+
+// Collective. Opens the inputs and the device, settles the recipe, and decides on the folder.
+// Unless the run is up to date, the trainer is then at the position that it starts from.
+bool pm_trainer_start(pm_trainer *trainer, pm_start *start, pm_error *err);
+
+static inline bool pm_trainer_leads(const pm_trainer *trainer) {
+    return pm_ranks_index(trainer->ranks) == 0;
+}
 
 // Takes the remaining steps, with their validations and saves, those at the end included.
 bool pm_trainer_run(pm_trainer *trainer, pm_error *err);

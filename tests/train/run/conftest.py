@@ -1,5 +1,9 @@
 """Stores that the trainer's tests share. No test changes them."""
 
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.train.run.runs import make_store, sentences
@@ -23,3 +27,12 @@ def masked_store(session_pm):
     records = [{"q": q, "a": a} for q, a in zip(prompts, answers, strict=True)]
     fields = ("--prompt-field", "q", "--completion-field", "a")
     return make_store(session_pm, "masked", records, ingest=fields, pack=("--long", "carry"))
+
+
+@pytest.fixture
+def other_disk():
+    """A folder that nothing can be renamed into from the test's own, where there is such a one."""
+    with tempfile.TemporaryDirectory(
+        dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    ) as path:
+        yield Path(path)

@@ -13,6 +13,7 @@ from tests.support.commands import TEST_BIN
 
 SMALL = ("--layers", 2, "--width", 32, "--batch-tokens", 100)
 ON_CPU = (*SMALL, "--device", "cpu")
+ENDLESS = ("--steps", 10**6, "--warmup", 0, "--schedule", "constant", "--log-every", 1)
 WORDS = ["state", "space", "scan", "pack", "token", "gate", "long", "short", "the", "of"]
 
 

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.train.run.runs import (
+    ENDLESS,
     ON_CPU,
     SMALL,
     checkpoint,
@@ -22,7 +23,6 @@ from tests.train.run.runs import (
 )
 
 RECIPE = ("--steps", 60, "--lr", 0.01, "--save-every", 7, "--eval-every", 5)
-ENDLESS = ("--steps", 10**6, "--warmup", 0, "--schedule", "constant", "--log-every", 1)
 
 
 @pytest.fixture(scope="module")
@@ -196,6 +196,7 @@ def test_force_starts_over_and_removes_only_the_runs_own_files(pm, run, store):
 
 def test_a_strangers_model_and_one_without_checkpoints_are_safe(pm, store):
     (pm.folder / "theirs/model").mkdir(parents=True)
-    assert "--force" in pm.fails("train", "-o", "theirs", *ON_CPU, store)
+    (pm.folder / "theirs/model/net.py").touch()
+    assert "Move it away" in pm.fails("train", "-o", "theirs", *ON_CPU, store)
     pm("train", "-o", "ours", *ON_CPU, "--steps", 2, "--save", "model", store)
     assert "no checkpoint" in pm.fails("train", "-o", "ours", *ON_CPU, "--steps", 4, store)

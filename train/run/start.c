@@ -1,0 +1,109 @@
+// From the options to the position that a run starts at: all that --dry-run shares with training.
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/progress.h"
+#include "train/ranks/agreement.h"
+#include "train/run/trainer.h"
+
+static bool open_stores(pm_trainer *trainer, pm_error *err) {
+    const pm_train_options *options = trainer->options;
+    double *weights = NULL;
+    if (options->weights && !(weights = pm_train_parse_weights(options, err))) return false;
+    pm_mixture_options stores = {options->stores, options->store_count, weights,
+                                 options->validation_store};
+    trainer->mixture = pm_mixture_open(&stores, err);
+    free(weights);
+    if (!trainer->mixture) return false;
+    if (options->eval_every > 0 && trainer->mixture->validation_count == 0)
+        pm_note("--eval-every has nothing to validate on: give --val-store, or pack with --val");
+    return true;
+}
+
+static bool lies_in(const char *path, const char *folder) {
+    char inner[PATH_MAX], outer[PATH_MAX];
+    if (!realpath(path, inner) || !realpath(folder, outer)) return false;
+    size_t length = strlen(outer);
+    return strncmp(inner, outer, length) == 0 && (inner[length] == '/' || inner[length] == 0);
+}
+
+static bool open_init(pm_trainer *trainer, pm_error *err) {
+    const pm_train_options *options = trainer->options;
+    if (!options->init) return true;
+    if (!(trainer->init = pm_saved_model_open(options->init, err))) return false;
+    static const char *const written[] = {PM_MODEL_FOLDER, PM_BEST_FOLDER, PM_CHECKPOINTS_FOLDER};
+    for (size_t i = 0; i < PM_COUNT(written); i++)
+        if (lies_in(trainer->init->folder, pm_path_in(options->output, written[i]).text))
+            return pm_fail(err,
+                           "%s: this run would write over the model that it starts from. "
+                           "Choose another --output.",
+                           options->init);
+    return pm_saved_model_check_tokenizer(trainer->init, trainer->mixture->tokenizer,
+                                          options->stores[0], err);
+}
+
+static bool open_device(pm_trainer *trainer, pm_error *err) {
+    trainer->device = pm_device_open((pm_device_choice)trainer->options->device,
+                                     pm_ranks_local_index(trainer->ranks), err);
+    if (!trainer->device || !trainer->options->profile) return trainer->device != NULL;
+    trainer->device = trainer->profiler.device = pm_profile_open(trainer->device, err);
+    if (trainer->device) pm_profile_record(trainer->device, false);
+    return trainer->device != NULL;
+}
+
+// All that can be refused without touching the run's folder.
+static bool prepare(pm_trainer *trainer, pm_error *err) {
+    const pm_train_options *options = trainer->options;
+    return pm_train_check_options(options, err) && open_stores(trainer, err) &&
+           open_init(trainer, err) && open_device(trainer, err) &&
+           pm_choose_recipe(options, trainer->mixture, trainer->init, trainer->device->is_gpu,
+                            &trainer->recipe, err) &&
+           pm_describe_identity(options, trainer->mixture, trainer->init, &trainer->recipe,
+                                &trainer->identity, err);
+}
+
+// What rank 0 refuses, the others are likely to refuse too, and it is said once.
+static bool follow_lead(pm_trainer *trainer, bool ok, pm_error *err) {
+    int lead_status = ok ? PM_EXIT_DONE : err->status;
+    if (!pm_ranks_broadcast(trainer->ranks, &lead_status, sizeof lead_status, err)) return false;
+    if (lead_status == PM_EXIT_DONE) return ok;
+    trainer->all_ranks_failed = true;
+    if (ok) pm_fail(err, "rank 0 cannot start");
+    err->status = lead_status;
+    return false;
+}
+
+static bool decide(pm_trainer *trainer, pm_start *start, pm_error *err) {
+    trainer->folder = (pm_run_folder){.options = trainer->options,
+                                      .identity = &trainer->identity,
+                                      .steps = trainer->recipe.schedule.steps};
+    return pm_folder_decide(&trainer->folder, start, err);
+}
+
+static bool agree_on_start(pm_trainer *trainer, pm_start *start, pm_error *err) {
+    return follow_lead(trainer, prepare(trainer, err), err) &&
+           pm_ranks_check_settings(trainer->ranks, trainer->identity.items, trainer->identity.count,
+                                   &trainer->all_ranks_failed, err) &&
+           follow_lead(trainer, !pm_trainer_leads(trainer) || decide(trainer, start, err), err) &&
+           pm_ranks_broadcast(trainer->ranks, start, sizeof *start, err);
+}
+
+static void resume(pm_trainer *trainer, const pm_position *position) {
+    trainer->position = *position;
+    trainer->recipe.schedule.warmup_steps = position->warmup_steps;
+    trainer->checkpoint_step = trainer->summary.resumed_from = position->step;
+    pm_note("%s from %s", trainer->options->dry_run ? "it would resume" : "resuming",
+            pm_checkpoint_path(trainer->options->output, position->step).text);
+}
+
+bool pm_trainer_start(pm_trainer *trainer, pm_start *start, pm_error *err) {
+    if (!agree_on_start(trainer, start, err)) return false;
+    trainer->summary.best_step = start->best_step;
+    trainer->summary.best_loss = start->best_loss;
+    trainer->position = (pm_position){.first_loss = NAN, .loss = NAN};
+    if (start->kind == PM_START_RESUMED) resume(trainer, &start->position);
+    trainer->position.warmup_steps = trainer->recipe.schedule.warmup_steps;
+    trainer->position.mark = start->mark;
+    return true;
+}
