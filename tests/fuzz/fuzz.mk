@@ -6,7 +6,9 @@
 FUZZ_TARGETS := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_CHOSEN := $(or $(ONLY),$(FUZZ_TARGETS))
 FUZZ_SECONDS ?= 600
+# No target reaches tools/, and an instrumented build is slow.
 fuzz_make = $(with_deps) $(parallel_make) BUILD=$(BUILD)/fuzz CUDA=0 CC=clang WERROR= \
+  LIBRARY='$(filter-out tools/% %.cu,$(LIBRARY))' \
   CFLAGS='-g1 -w $(ASAN_CFLAGS) -fsanitize=fuzzer-no-link' $(FUZZ_CHOSEN:%=run-fuzzer-%)
 
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.c.o $(BUILD)/libpackmamba.a
