@@ -40,7 +40,7 @@ static void check_standard_output(void) {
 
 static void prepare_process(const char *name) {
     // A closed stream's number would go to the next file opened, and our messages into that file.
-    // Its stand-in is opened the wrong way round, so that using it still fails.
+    // Its placeholder is opened in the opposite direction, so that using it still fails.
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream ? O_RDONLY : O_WRONLY);
     signal(SIGXFSZ, SIG_IGN); // a limit on file size is then a write error like any other

@@ -1,4 +1,4 @@
-// Peels each input, layer by layer, down to its records, and feeds them onward in batches.
+// Decompresses, unpacks and decodes each input, and sends its records onward in batches.
 #pragma once
 
 #include "ingest/sources/inputs.h"

@@ -28,12 +28,12 @@ typedef struct {
 bool pm_shelf_open(pm_shelf *shelf, size_t max_pieces, uint32_t longest, pm_error *err);
 void pm_shelf_close(pm_shelf *shelf);
 
-// One round: add, sort, fill packs until it is empty, shuffle, claim each piece's pack, clear.
+// One pass: add, sort, fill packs until it is empty, shuffle, claim each piece's pack, clear.
 void pm_shelf_add(pm_shelf *shelf, uint32_t length);
 void pm_shelf_sort(pm_shelf *shelf);
 bool pm_shelf_is_empty(pm_shelf *shelf);
 // Takes the longest piece that fits, again and again, and returns the room that is left. With
-// `exact_pairs`, good for one round only, two pieces that fill the pack exactly are preferred to
+// `exact_pairs`, good for one pass only, two pieces that fill the pack exactly are preferred to
 // one that would leave a useless gap.
 uint32_t pm_shelf_fill(pm_shelf *shelf, uint32_t pack, uint32_t room, bool exact_pairs);
 void pm_shelf_shuffle(pm_shelf *shelf, pm_random *random);

@@ -10,7 +10,7 @@ const char *pm_detect_encoding(pm_view head);
 bool pm_check_encoding(const char *encoding, pm_error *err); // whether iconv knows it
 
 // Converts to UTF-8. What is not valid in `encoding` becomes the byte FF, which is never valid in
-// UTF-8 either, so all bad text is mended and counted in one place further on.
+// UTF-8 either, so all bad text is replaced and counted in one place further on.
 typedef struct {
     pm_stream stream;
     pm_stream *encoded;

@@ -113,9 +113,9 @@ static bool is_surely_data(const pm_input *input) {
     return !input->stray && (input->named || pm_name_says_data(pm_base_name(input->path)));
 }
 
-// Files are dealt out in turn; where there are fewer than shards, several shards share a file's
+// Files go round-robin; where there are fewer than shards, several shards share a file's
 // records. Files that may not be data go by their name alone, so that a job's log which appears in
-// the folder cannot shift the deal between one shard's start and another's.
+// the folder cannot change the assignment between one shard's start and another's.
 static void deal(pm_input_files *inputs, int64_t shard, int64_t shards) {
     int64_t files = 0, file = 0;
     for (size_t i = 0; i < inputs->count; i++) files += is_surely_data(&inputs->items[i]);

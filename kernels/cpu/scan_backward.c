@@ -1,4 +1,4 @@
-// B and C are shared by all channels. So tiles are dealt into parts, each part sums its own
+// B and C are shared by all channels. So tiles are divided into parts, each part sums its own
 // [tokens, 32] gradient, and the parts are added up at the end.
 #include "kernels/cpu/scan_tile.h"
 

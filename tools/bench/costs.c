@@ -1,4 +1,4 @@
-// pm-bench costs: times steps of different make-up on one device, fits the step planner's cost
+// pm-bench costs: times steps of differing composition on one device, fits the step planner's cost
 // model to some, and tries it on the others.
 #include <math.h>
 #include <stdio.h>

@@ -10,5 +10,5 @@ typedef struct {
     double seconds;               // above 0
 } pm_observation;
 
-// The prices for which the sum of amount x price has the least squared relative error.
+// Least squares: the coefficients (prices) that minimize the relative error of sum(amount x price).
 void pm_fit_prices(const pm_observation *observations, size_t count, double prices[PM_FIT_TERMS]);

@@ -129,7 +129,7 @@ static bool time_round(pm_device *device, const layer *l, int64_t repeats, pm_pr
     return true;
 }
 
-// The first rounds still run at the lower clock that measuring the peaks left.
+// The first repetitions still run at the lower clock that measuring the peaks left.
 static bool time_layer(pm_device *device, const layer *l, int64_t repeats, pm_profile *best,
                        pm_error *err) {
     for (int round = 0; round < ROUNDS; round++) {

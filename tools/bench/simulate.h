@@ -33,8 +33,8 @@ typedef struct {
     double seconds;           // with the real planner
     double slowest_over_mean; // of its ranks' work
     double planning_seconds;  // of this processor
-    double static_seconds;    // documents packed as they come, and the packs dealt in turn
-    double whole_seconds;     // whole documents, dealt longest first to the least loaded
+    double static_seconds;    // documents packed as they come, and the packs round-robin
+    double whole_seconds;     // whole documents, longest first to the least loaded
     double fixed_seconds;     // long documents spread over groups of `fixed_ranks`, the best size
     int fixed_ranks;
 } pm_simulation;

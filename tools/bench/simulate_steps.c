@@ -1,4 +1,4 @@
-// Times a workload's steps on many GPUs by the cost model, under the planner and its rivals.
+// Times a workload's steps on many GPUs by the cost model, under the planner and baselines.
 #include <math.h>
 #include <stdlib.h>
 #include <time.h>

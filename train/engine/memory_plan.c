@@ -81,7 +81,7 @@ static bool fits(const chooser *c, pm_recompute recompute, int64_t tokens) {
     return plan_of(c, recompute, tokens).device_bytes <= c->budget.room_bytes;
 }
 
-// Up to `wanted`; 0 if not even LEAST_CHOSEN_TOKENS fit. A little over a round is slower than one.
+// Up to `wanted`; 0 if not even LEAST_CHOSEN_TOKENS fit. Just over one GEMM wave is slower.
 static int64_t most_tokens(const chooser *c, pm_recompute recompute, int64_t wanted) {
     if (fits(c, recompute, wanted)) return wanted;
     int64_t fitting = 0, too_many = pm_ceil_div(wanted, LEAST_CHOSEN_TOKENS);

@@ -31,7 +31,7 @@ static bool network_is_sound(void *context, pm_error *err) {
            (state == PM_NCCL_IN_PROGRESS || nccl_succeeded(&self->nccl, state, "NCCL", err));
 }
 
-// Both keep the first failure, and return whether the links are still sound.
+// Both keep the first failure, and return whether the links are still usable.
 static bool check_nccl(nccl_links *self, int code, const char *call) {
     if (!self->links.failed)
         self->links.failed = !nccl_succeeded(&self->nccl, code, call, &self->links.failure);

@@ -42,7 +42,7 @@ template <int COUNT> struct Reaches {
 };
 
 // Everything is indexed by how many tokens back it lies. The weights and bias are kept halved,
-// since the SiLU and its slope are cheapest from the tanh of half their argument.
+// since SiLU and its derivative are cheapest from the tanh of half their argument.
 struct Window {
     Floats4 weight[PM_CONV_TAPS], bias, x[PM_CONV_TAPS];
 

@@ -176,7 +176,7 @@ DEV Own load_last_dt(const Scan &scan, int own, int end, Lane me) {
 DEV void store_parameter_parts(const Scan &scan, const Weights &weights, State dA,
                                const float (&dskip)[2], const float (&dbias)[2], Lane me) {
     float *part = scan.parameter_parts + int64_t(me.piece) * scan.channels * (STATES + 2);
-    EACH_STATE(j, e) dA[j][e] *= weights.rate[j][e] * (1 / LOG2E); // A is its own slope in a_log
+    EACH_STATE(j, e) dA[j][e] *= weights.rate[j][e] * (1 / LOG2E); // dA / da_log = A
     store_state(part, me, dA);
     part[(STATES + me.q / 2) * scan.channels + me.channel + me.q % 2] =
         fold(fold(dskip[0], dskip[1], 1), fold(dbias[0], dbias[1], 1), 2);
@@ -285,7 +285,7 @@ void scan_backward(pm_device *base, const pm_scan *op, const pm_scan_gradients *
     if (gradients->mode == PM_SUMMARY) return;
     if (gradients->out_is_kept) scan.out = scan.du; // each thread overwrites it a moment later
 
-    // Pieces go in rounds, so that scratch does not grow with the number of segments.
+    // Pieces go in batches, so that scratch does not grow with the number of segments.
     const int64_t piece_count = device.batch.piece_count, round = pieces_per_round(device.limits);
     for (int64_t done = 0; done < piece_count; done += round) {
         const int count = PM_MIN(round, piece_count - done);
