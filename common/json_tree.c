@@ -9,6 +9,9 @@
 
 _Static_assert(PM_JSON_DEPTH_LIMIT == 512, "the message names the limit");
 const char pm_json_too_deep[] = "the JSON is nested deeper than the limit of 512";
+_Static_assert(PM_JSON_VALUE_LIMIT == 16777216, "the message names the limit");
+const char pm_json_too_many[] =
+    "the record holds more than the limit of 16,777,216 values and keys. Split it into several.";
 
 typedef struct {
     pm_json_tree *tree;
@@ -70,6 +73,8 @@ static bool take_digits(parser *self) {
 // The node's text runs from `start` to where the parser stands.
 static inline bool add_node(parser *self, pm_node_type type, const char *start, bool escaped) {
     pm_json_tree *tree = self->tree;
+    if (tree->count == PM_JSON_VALUE_LIMIT)
+        return pm_fail_record(self->err, "%s", pm_json_too_many);
     if (tree->count == tree->capacity &&
         !pm_reserve(&tree->nodes, &tree->capacity, tree->count + 1, sizeof(pm_node), self->err))
         return false;

@@ -8,7 +8,9 @@
 #include "common/memory.h"
 #include "common/view.h"
 
-enum { PM_JSON_DEPTH_LIMIT = 512 };
+// A node takes 16 bytes, and can be spelled in two, so the size of the text alone bounds too
+// little.
+enum { PM_JSON_DEPTH_LIMIT = 512, PM_JSON_VALUE_LIMIT = 1 << 24 };
 
 typedef enum {
     PM_NODE_NULL,
@@ -61,4 +63,4 @@ static inline bool pm_json_is_space(char byte) {
 // The first quote, backslash or control character; or `end`.
 const char *pm_json_find_string_stop(const char *at, const char *end);
 
-extern const char pm_json_too_deep[];
+extern const char pm_json_too_deep[], pm_json_too_many[];

@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     char delimiter;
+    pm_quotes quotes; // auto is as csv, but in TSV a quote that does not close is text
     size_t column_count;
     size_t columns[PM_MOST_FIELDS]; // those of the wanted fields
 } pm_table_layout;

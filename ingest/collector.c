@@ -46,7 +46,8 @@ static bool collect_source(pm_collector *collector, const pm_record_batch *batch
     }
     if (!batch->opens_source) return true;
     tallies[PM_TALLY_SOURCES]++;
-    if (pm_is_plain_text(batch->format) && tallies[PM_TALLY_TEXT_SOURCES]++ == 0 &&
+    if (pm_is_plain_text(batch->format) && batch->format != PM_FORMAT_FASTA &&
+        tallies[PM_TALLY_TEXT_SOURCES]++ == 0 &&
         !pm_buffer_printf(&collector->first_text_source, err, "%s", batch->path.data))
         return false;
     return !writer || pm_corpus_add_source(writer, batch->path.data, err);

@@ -14,7 +14,7 @@
 enum { MOST_DEFAULT_THREADS = 24, MOST_THREADS = 1024, MOST_SHARDS = 1000000 };
 
 static pm_ingest_settings settings = {.shard_count = 1};
-static int format, chat_style = -1, on_error, special_tokens;
+static int format, quotes, chat_style = -1, on_error, special_tokens;
 static int64_t threads, vocab_size;
 static const char *shard;
 static bool as_json;
@@ -48,8 +48,11 @@ static const pm_option options[] = {
      .help = "For records of input_ids that have no tokenizer: how many ids there are."},
     {"format", PM_OPTION_CHOICE, &format, .choices = pm_format_names,
      .help = "How records are written; text takes each file whole (default: auto)."},
+    {"quotes", PM_OPTION_CHOICE, &quotes, .choices = pm_quotes_names,
+     .help = "In a table, quotes enclose cells as in CSV, or are text (default: auto)."},
     {"encoding", PM_OPTION_TEXT, &settings.encoding, "NAME",
-     .help = "The encoding of files with no byte-order mark, such as CP1252 (default: UTF-8)."},
+     .help = "The encoding of the text, such as CP1252 (default: UTF-8, or what a byte-order mark "
+             "says)."},
     {"dedup", PM_OPTION_FLAG, &settings.dedup, .help = "Drop exact repeats of earlier documents."},
     {"on-error", PM_OPTION_CHOICE, &on_error, .choices = on_error_names,
      .help = "At a bad record: stop, or note it in the store and go on (default: fail)."},
@@ -70,7 +73,8 @@ static const pm_command command = {
     .max_operands = -1,
     .details =
         "An INPUT is a file, a folder or - for the standard input. It may hold JSON lines, a "
-        "JSON array, CSV, TSV, Parquet or plain text, compressed with gzip, zstd, xz, bzip2 "
+        "JSON array, CSV, TSV, Parquet, Arrow, FASTA or plain text, compressed with gzip, zstd, "
+        "xz, bzip2 "
         "or lz4, or within tar or zip.\n\n"
         "After a kill, the same command goes on from its last commit.",
     .example = "pm-ingest -o corpus.db --tokenizer tokenizer.json data/*.jsonl.zst",
@@ -115,7 +119,7 @@ static bool check_conflicts(pm_error *err) {
         {settings.bare && settings.eos_token && chat_style != PM_CHAT_ZEPHYR,
          "--bare adds no end token: leave out either it or --eos-token"},
         {pm_is_plain_text(settings.format) && (has_field || pm_needs_fields(&settings)),
-         "plain text has no fields: --format text, lines and paragraphs take no --field, "
+         "plain text has no fields: --format text, lines, paragraphs and fasta take no --field, "
          "--prompt-field, --chat or --vocab-size"},
     };
     for (size_t i = 0; i < PM_COUNT(conflicts); i++) {
@@ -128,6 +132,7 @@ static bool settle(const pm_operands *operands, pm_error *err) {
     settings.inputs = operands->items;
     settings.input_count = (size_t)operands->count;
     settings.format = (pm_record_format)format;
+    settings.quotes = (pm_quotes)quotes;
     settings.chat_style = chat_style < 0 ? NULL : pm_chat_style_names[chat_style];
     settings.skip_errors = on_error == 1;
     settings.parse_specials = special_tokens == 1;

@@ -1,5 +1,6 @@
 #include "ingest/reader.h"
 
+#include "ingest/arrow/arrow.h"
 #include "ingest/records/cutters.h"
 #include "ingest/records/formats.h"
 #include "ingest/sources/archive.h"
@@ -94,6 +95,15 @@ static bool read_encoded(pm_feed *feed, pm_stream *stream, const char *encoding,
     return ok;
 }
 
+// `datasets` leaves unfinished files with no suffix beside its own.
+static bool read_arrow(pm_feed *feed, pm_stream *stream, layer self, pm_error *err) {
+    if (feed->settings->format == PM_FORMAT_PARQUET && !self.named)
+        return pm_feed_pass_over(feed, "not Parquet", err);
+    if (self.named || pm_name_says_data(self.name) || feed->settings->format == PM_FORMAT_ARROW)
+        return pm_cut_arrow(feed, stream, err);
+    return pm_feed_pass_over(feed, "not named as data; --format arrow would take it", err);
+}
+
 static bool read_layer(pm_feed *feed, pm_stream *stream, layer self, pm_error *err) {
     pm_view head;
     if (!pm_stream_peek(stream, PM_ARCHIVE_HEAD_BYTES, &head, err)) return false;
@@ -108,8 +118,9 @@ static bool read_layer(pm_feed *feed, pm_stream *stream, layer self, pm_error *e
 
     feed->source_is_open = false;
     if (pm_is_parquet(head)) return pm_cut_parquet(feed, stream, err);
-    const char *encoding = pm_detect_encoding(head);
-    return read_encoded(feed, stream, encoding ? encoding : feed->settings->encoding, self, err);
+    if (pm_is_arrow(head)) return read_arrow(feed, stream, self, err);
+    const char *encoding = feed->settings->encoding;
+    return read_encoded(feed, stream, encoding ? encoding : pm_detect_encoding(head), self, err);
 }
 
 static bool read_input(pm_feed *feed, const pm_input *input, pm_error *err) {

@@ -21,10 +21,15 @@ typedef enum {
     PM_FORMAT_CSV,
     PM_FORMAT_TSV,
     PM_FORMAT_PARQUET,
+    PM_FORMAT_ARROW,
     PM_FORMAT_TEXT,
     PM_FORMAT_LINES,
     PM_FORMAT_PARAGRAPHS,
+    PM_FORMAT_FASTA,
 } pm_record_format;
+
+// In a table: whether a quote at a cell's beginning encloses it, or is text.
+typedef enum { PM_QUOTES_AUTO, PM_QUOTES_CSV, PM_QUOTES_NONE } pm_quotes;
 
 // Each text is NULL unless the user gave it.
 typedef struct {
@@ -33,6 +38,7 @@ typedef struct {
     size_t input_count;
 
     pm_record_format format;
+    pm_quotes quotes;
     const char *encoding;
     pm_text_list fields, prompt_fields, completion_fields; // PM_MOST_FIELDS in all
     const char *chat_style;

@@ -55,6 +55,7 @@ static bool describe_losses(pm_corpus *corpus, pm_buffer *text, pm_error *err) {
         bool (*list)(pm_corpus *, int, pm_buffer *, pm_error *);
     } lines[] = {
         {PM_TALLY_EMPTY, "skipped ", "empty text", "\n", NULL},
+        {PM_TALLY_TITLE_LINES, "skipped ", "line", " above a table's header\n", NULL},
         {PM_TALLY_DUPLICATES, "dropped ", "duplicate", "\n", NULL},
         {PM_TALLY_INVALID_UTF8, "replaced ", "invalid UTF-8 sequence",
          " with U+FFFD; if the text is in another encoding, give --encoding (such as CP1252)\n",

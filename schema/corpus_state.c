@@ -22,6 +22,7 @@ const char *pm_tally_name(pm_tally tally) {
         [PM_TALLY_INVALID_UTF8] = "invalid_utf8",
         [PM_TALLY_LONE_SURROGATES] = "lone_surrogates",
         [PM_TALLY_SPECIAL_SPELLINGS] = "special_spellings",
+        [PM_TALLY_TITLE_LINES] = "title_lines",
     };
     return names[tally];
 }

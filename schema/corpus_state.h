@@ -21,6 +21,7 @@ typedef enum {
     PM_TALLY_LONE_SURROGATES,
     // A store of version 0.1.0 lacks those from here on, and they read as 0.
     PM_TALLY_SPECIAL_SPELLINGS,
+    PM_TALLY_TITLE_LINES, // above the headers of tables
     PM_TALLY_KINDS,
 } pm_tally;
 

@@ -39,8 +39,7 @@ static uint32_t next_number(pm_runs *runs) {
 }
 
 static pm_parquet_value read_plain(pm_cursor *cursor, pm_value_type type) {
-    bool wide = type == PM_VALUE_INT64 || type == PM_VALUE_DOUBLE;
-    pm_parquet_value value = {.bits = pm_cursor_number(cursor, wide ? 8 : 4)};
+    pm_parquet_value value = {.bits = pm_cursor_number(cursor, pm_number_bytes(type))};
     if (type == PM_VALUE_BYTES) value.bytes = pm_cursor_take(cursor, value.bits);
     return value;
 }
@@ -67,18 +66,27 @@ static bool load_dictionary(pm_parquet_column *column, pm_error *err) {
 static bool start_values(pm_parquet_column *column, pm_error *err) {
     pm_parquet_page *page = &column->page;
     pm_cursor *values = &page->values;
-    bool is_boolean = column->field->type == PM_VALUE_BOOLEAN;
+    pm_value_type type = column->field->type;
+    bool is_boolean = type == PM_VALUE_BOOLEAN, is_string = type == PM_VALUE_BYTES;
+    column->values_read = column->last_string.size = 0;
     if (page->encoding == PM_ENCODING_OLD_DICTIONARY) page->encoding = PM_ENCODING_DICTIONARY;
     if (page->encoding == PM_ENCODING_DICTIONARY) {
         unsigned width = (unsigned)pm_cursor_number(values, 1);
         column->indices = (pm_runs){.input = *values, .width = width};
         return width <= WIDEST_RUN_BITS || pm_fail_parquet(err, "a page's indices are too wide");
     }
+    if (page->encoding == PM_ENCODING_DELTA_PREFIXES && is_string) {
+        column->prefixes = pm_deltas_take(values);
+        column->numbers = pm_deltas_take(values);
+        return true;
+    }
     if (page->encoding == PM_ENCODING_RLE && is_boolean)
         column->indices = runs_up_to(pm_cursor_take(values, pm_cursor_number(values, 4)), 1);
     else if (page->encoding == PM_ENCODING_PLAIN) // plain truths are one packed run
         column->indices = (pm_runs){.packed = *values, .width = 1, .left = UINT64_MAX};
-    else
+    else if (page->encoding == (is_string ? PM_ENCODING_DELTA_LENGTHS : PM_ENCODING_DELTA_NUMBERS))
+        column->numbers = pm_deltas_take(values);
+    else if (page->encoding != PM_ENCODING_SPLIT_BYTES || is_string || is_boolean)
         return pm_fail_encoding(err, page->encoding);
     return true;
 }
@@ -128,10 +136,49 @@ bool pm_column_start(pm_parquet_column *column, pm_column_chunk chunk, pm_error 
     return pm_column_advance(column, err);
 }
 
+// Such a string begins with some bytes of the one before it.
+static bool add_prefix(pm_parquet_column *column, pm_parquet_value *value, pm_error *err) {
+    pm_buffer *string = &column->last_string;
+    uint32_t prefix = (uint32_t)pm_deltas_next(&column->prefixes);
+    if (prefix > string->size || column->prefixes.input.failed)
+        return pm_fail_parquet(err, "a string's prefix is unreadable");
+    string->size = prefix;
+    if (!pm_buffer_append(string, value->bytes.next, pm_cursor_left(&value->bytes), err))
+        return false;
+    const uint8_t *bytes = (const uint8_t *)string->data;
+    value->bytes = (pm_cursor){bytes, bytes + string->size, false};
+    return true;
+}
+
+static bool read_delta(pm_parquet_column *column, pm_parquet_value *value, pm_error *err) {
+    pm_parquet_page *page = &column->page;
+    *value = (pm_parquet_value){.bits = pm_deltas_next(&column->numbers)};
+    if (page->encoding != PM_ENCODING_DELTA_NUMBERS)
+        value->bytes = pm_cursor_take(&page->values, (uint32_t)value->bits);
+    if (column->numbers.input.failed || page->values.failed)
+        return pm_fail_parquet(err, "a page's values end early");
+    return page->encoding != PM_ENCODING_DELTA_PREFIXES || add_prefix(column, value, err);
+}
+
+// The page holds the first byte of every value, then the second, and so on.
+static pm_parquet_value read_split(pm_parquet_column *column) {
+    pm_cursor *values = &column->page.values;
+    size_t bytes = pm_number_bytes(column->field->type), count = pm_cursor_left(values) / bytes;
+    size_t index = column->values_read++;
+    pm_parquet_value value = {0};
+    if (index >= count) pm_cursor_fail(values);
+    for (size_t i = 0; i < bytes && !values->failed; i++)
+        value.bits |= (uint64_t)values->next[i * count + index] << 8 * i;
+    return value;
+}
+
 bool pm_column_value(pm_parquet_column *column, pm_parquet_value *value, pm_error *err) {
     pm_value_type type = column->field->type;
     pm_cursor *source = &column->indices.input;
-    if (column->page.encoding == PM_ENCODING_DICTIONARY) {
+    int64_t encoding = column->page.encoding;
+    if (encoding >= PM_ENCODING_DELTA_NUMBERS && encoding <= PM_ENCODING_DELTA_PREFIXES)
+        return read_delta(column, value, err);
+    if (encoding == PM_ENCODING_DICTIONARY) {
         uint32_t index = next_number(&column->indices);
         if (index >= column->offset_count)
             return pm_fail_parquet(err, "a value is not in the dictionary");
@@ -142,7 +189,7 @@ bool pm_column_value(pm_parquet_column *column, pm_parquet_value *value, pm_erro
         *value = (pm_parquet_value){.bits = next_number(&column->indices)};
     } else {
         source = &column->page.values;
-        *value = read_plain(source, type);
+        *value = encoding == PM_ENCODING_PLAIN ? read_plain(source, type) : read_split(column);
     }
     return !source->failed || pm_fail_parquet(err, "a page's values end early");
 }
@@ -151,5 +198,6 @@ void pm_column_free(pm_parquet_column *column) {
     pm_buffer_free(&column->page.bytes);
     pm_buffer_free(&column->scratch);
     pm_buffer_free(&column->dictionary);
+    pm_buffer_free(&column->last_string);
     free(column->offsets);
 }

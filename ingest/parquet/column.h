@@ -2,6 +2,7 @@
 // its two levels say which, and where in the row it lies.
 #pragma once
 
+#include "ingest/parquet/delta.h"
 #include "ingest/parquet/page.h"
 
 // Small numbers, as a mix of repeated and bit-packed runs.
@@ -25,7 +26,9 @@ typedef struct {
     pm_column_chunk chunk; // the pages not read yet
     pm_parquet_page page;
     pm_runs repetitions, definitions, indices;
-    pm_buffer scratch, dictionary;
+    pm_deltas numbers, prefixes; // a string's number is the length of what follows its prefix
+    size_t values_read;          // of this page, if its bytes are split
+    pm_buffer scratch, dictionary, last_string;
     uint32_t *offsets; // of each value in `dictionary`
     size_t offset_count, offset_capacity;
 } pm_parquet_column;

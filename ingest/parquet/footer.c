@@ -4,13 +4,14 @@
 #include <string.h>
 
 enum { MAGIC_BYTES = 4, TAIL_BYTES = 8, FOOTER_LIMIT_BYTES = 256 << 20 };
-enum { DEEPEST = 100, MOST_FIELDS = 1 << 18 };
+enum { DEEPEST = PM_COLUMN_DEPTH_LIMIT, MOST_FIELDS = PM_COLUMN_FIELD_LIMIT };
 
 // The numbers of fields and annotations in parquet.thrift.
 enum { FILE_SCHEMA = 2, FILE_ROWS, FILE_GROUPS, FILE_ENCRYPTION = 8 };
 enum { FIELD_TYPE = 1, FIELD_PRESENCE = 3, FIELD_NAME, FIELD_CHILDREN, FIELD_CONVERTED };
-enum { FIELD_LOGICAL = 10, LOGICAL_MAP = 2, LOGICAL_LIST };
-enum { CONVERTED_MAP = 1, CONVERTED_LIST = 3, CONVERTED_UINT8 = 11, CONVERTED_UINT64 = 14 };
+enum { FIELD_LOGICAL = 10, LOGICAL_STRING = 1, LOGICAL_MAP, LOGICAL_LIST, LOGICAL_JSON = 12 };
+enum { CONVERTED_UTF8, CONVERTED_MAP, CONVERTED_LIST = 3, CONVERTED_ENUM, CONVERTED_DECIMAL };
+enum { CONVERTED_UINT8 = 11, CONVERTED_UINT64 = 14, CONVERTED_JSON = 19 };
 enum { GROUP_COLUMNS = 1, GROUP_ROWS = 3, CHUNK_PATH = 1, CHUNK_PAGES = 3 };
 enum { PAGES_CODEC = 4, PAGES_ENTRIES, PAGES_SIZE = 7, PAGES_DATA = 9, PAGES_DICTIONARY = 11 };
 
@@ -27,10 +28,16 @@ static void read_annotation(pm_cursor *cursor, pm_thrift_field item, pm_parquet_
         int64_t kind = pm_thrift_int(cursor, item);
         field->is_list |= kind >= CONVERTED_MAP && kind <= CONVERTED_LIST;
         field->is_unsigned = kind >= CONVERTED_UINT8 && kind <= CONVERTED_UINT64;
+        field->is_decimal = kind == CONVERTED_DECIMAL;
+        field->is_text |= kind == CONVERTED_UTF8 || kind == CONVERTED_ENUM;
+        field->is_json |= kind == CONVERTED_JSON;
     } else if (item.id == FIELD_LOGICAL && pm_thrift_enter(cursor, item)) {
         for (pm_thrift_field kind = {0}; pm_thrift_next(cursor, &kind);
-             pm_thrift_skip(cursor, kind))
+             pm_thrift_skip(cursor, kind)) {
             field->is_list |= kind.id == LOGICAL_MAP || kind.id == LOGICAL_LIST;
+            field->is_text |= kind.id == LOGICAL_STRING;
+            field->is_json |= kind.id == LOGICAL_JSON;
+        }
     } else {
         pm_thrift_skip(cursor, item);
     }

@@ -18,12 +18,16 @@ typedef enum {
     PM_VALUE_GROUP,
 } pm_value_type;
 
+static inline size_t pm_number_bytes(pm_value_type type) {
+    return type == PM_VALUE_INT64 || type == PM_VALUE_DOUBLE ? 8 : 4;
+}
+
 // Fields lie in depth-first order: a group's first child follows it.
 typedef struct {
     char *name;
     pm_value_type type;
     pm_field_presence presence;
-    bool is_unsigned;
+    bool is_unsigned, is_decimal, is_text, is_json;
     bool is_list;                    // the file calls it a list or a map
     bool wraps_child;                // it only spells out a list, and stands for its one child
     uint32_t definition, repetition; // the levels at which it is present, and repeats

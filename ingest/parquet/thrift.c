@@ -21,7 +21,7 @@ uint64_t pm_cursor_varint(pm_cursor *cursor) {
     return 0;
 }
 
-static int64_t read_zigzag(pm_cursor *cursor) {
+int64_t pm_cursor_zigzag(pm_cursor *cursor) {
     uint64_t number = pm_cursor_varint(cursor);
     return (int64_t)(number >> 1 ^ -(number & 1));
 }
@@ -34,7 +34,7 @@ static bool expect(pm_cursor *cursor, bool holds) {
 bool pm_thrift_next(pm_cursor *cursor, pm_thrift_field *field) {
     uint64_t head = pm_cursor_number(cursor, 1);
     if (head == STOP) return false;
-    int64_t id = head >> 4 ? field->id + (int64_t)(head >> 4) : read_zigzag(cursor);
+    int64_t id = head >> 4 ? field->id + (int64_t)(head >> 4) : pm_cursor_zigzag(cursor);
     *field = (pm_thrift_field){.id = (int32_t)id, .type = head & 0xF};
     return expect(cursor, id >= 0 && id <= INT16_MAX);
 }
@@ -44,7 +44,8 @@ bool pm_thrift_bool(pm_cursor *cursor, pm_thrift_field field) {
 }
 
 int64_t pm_thrift_int(pm_cursor *cursor, pm_thrift_field field) {
-    return expect(cursor, field.type >= INT16 && field.type <= INT64) ? read_zigzag(cursor) : 0;
+    return expect(cursor, field.type >= INT16 && field.type <= INT64) ? pm_cursor_zigzag(cursor)
+                                                                      : 0;
 }
 
 int64_t pm_thrift_count(pm_cursor *cursor, pm_thrift_field field) {

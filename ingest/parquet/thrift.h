@@ -30,6 +30,7 @@ static inline pm_cursor pm_cursor_take(pm_cursor *cursor, uint64_t size) {
 
 uint64_t pm_cursor_number(pm_cursor *cursor, size_t size); // little-endian, up to 8 bytes
 uint64_t pm_cursor_varint(pm_cursor *cursor);
+int64_t pm_cursor_zigzag(pm_cursor *cursor);
 
 typedef struct {
     int32_t id;

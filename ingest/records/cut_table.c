@@ -10,7 +10,10 @@ typedef struct {
     pm_cutter cutter;
     pm_wanted_fields wanted;
     pm_table_layout layout;
-    size_t header_size;
+    pm_quotes quotes; // as the user gave it
+    bool judges_quotes;
+    pm_quote_evidence evidence;
+    size_t title_lines, header_size;
     uint64_t header_letters;
 } table_cutter;
 
@@ -31,7 +34,7 @@ static bool is_header_again(const table_cutter *self, pm_view row, pm_header_mat
 }
 
 static void list_unused_columns(const table_cutter *self, pm_view header, pm_key_list *unused) {
-    pm_cell_walk walk = {header, self->layout.delimiter, false};
+    pm_cell_walk walk = pm_walk_cells(header, self->layout.delimiter);
     size_t column = 0;
     for (pm_cell cell; pm_next_cell(&walk, &cell); column++) {
         size_t field = 0;
@@ -41,17 +44,37 @@ static void list_unused_columns(const table_cutter *self, pm_view header, pm_key
     }
 }
 
+// A verdict for CSV leaves a stray quote as text, which is how a spreadsheet reads it.
+static bool judge_quotes(table_cutter *self, pm_view rest, size_t row_size, bool at_end,
+                         pm_error *err) {
+    if (!pm_judge_quotes(&self->evidence, rest, row_size, at_end, self->layout.column_count, err))
+        return false;
+    self->judges_quotes = self->evidence.verdict == PM_QUOTES_AUTO;
+    if (self->evidence.verdict == PM_QUOTES_NONE) self->layout.quotes = PM_QUOTES_NONE;
+    return true;
+}
+
 static bool cut_rows(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_error *err) {
     table_cutter *self = (table_cutter *)cutter;
     batch->table = self->layout;
+    batch->tallies[PM_TALLY_TITLE_LINES] += (int64_t)self->title_lines;
+    self->title_lines = 0;
     while (cutter->used < batch->text.size) {
         pm_view rest = {batch->text.data + cutter->used, batch->text.size - cutter->used};
         size_t mark = pm_mark_bytes(rest), start = cutter->used + mark;
         pm_view row = pm_view_from(rest, mark);
-        if (!pm_measure_row(row, self->layout.delimiter, at_end, &row.size)) return true;
+        bool literal = self->layout.quotes == PM_QUOTES_NONE;
+        if (!pm_measure_row(row, self->layout.delimiter, literal, at_end, &row.size)) return true;
         pm_header_match match;
-        if (is_header_again(self, row, &match)) {
+        bool is_header = is_header_again(self, row, &match);
+        if (self->judges_quotes && !is_header &&
+            !judge_quotes(self, pm_view_from(rest, mark), row.size, at_end, err))
+            return false;
+        if (is_header || self->layout.quotes != batch->table.quotes) {
             if (batch->record_count > 0) return true; // a batch has one layout
+            batch->table = self->layout;
+            if (!is_header) continue;
+            match.layout.quotes = self->layout.quotes;
             batch->table = self->layout = match.layout;
             list_unused_columns(self, row, &batch->unused_keys);
         } else if (!pm_is_blank(row) &&
@@ -64,6 +87,13 @@ static bool cut_rows(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_
     return true;
 }
 
+static size_t count_filled_lines(pm_view text) {
+    size_t count = 0;
+    for (size_t i = 1; i < text.size; i++)
+        count += text.data[i] == '\n' && text.data[i - 1] != '\n';
+    return count;
+}
+
 static bool skip_to_header(table_cutter *self, pm_stream *stream, pm_error *err) {
     pm_view head;
     pm_header header;
@@ -74,6 +104,10 @@ static bool skip_to_header(table_cutter *self, pm_stream *stream, pm_error *err)
     if (!pm_find_header(head, delimiter, self->wanted, &header, err)) return false;
     size_t title_size = (size_t)(header.row.data - head.data);
     self->layout = header.match.layout;
+    self->layout.quotes = self->quotes;
+    self->judges_quotes = self->quotes == PM_QUOTES_AUTO && self->layout.delimiter == '\t' &&
+                          !memchr(header.row.data, '"', header.row.size);
+    self->title_lines = count_filled_lines((pm_view){head.data, title_size});
     self->header_size = header.row.size;
     self->header_letters = sum_letters(header.row);
     self->cutter.line += pm_count_newlines(head.data, title_size);
@@ -86,9 +120,12 @@ static bool skip_to_header(table_cutter *self, pm_stream *stream, pm_error *err)
 bool pm_cut_table(pm_feed *feed, pm_stream *stream, pm_record_format format, pm_error *err) {
     const pm_ingest_settings *settings = feed->settings;
     if (settings->chat_style || settings->vocab_size > 0)
-        return pm_fail(err, "%s needs JSON or Parquet, whose fields can hold lists",
+        return pm_fail(err, "%s needs JSON, Parquet or Arrow, whose fields can hold lists",
                        settings->chat_style ? "--chat" : "--vocab-size");
-    table_cutter self = {{cut_rows, format, "A quote may be left open.", .line = 1},
-                         .wanted = pm_fields_wanted(settings)};
+    table_cutter self = {{cut_rows, format,
+                          "A quote may be left open; --quotes none takes quotes as text.",
+                          .line = 1},
+                         .wanted = pm_fields_wanted(settings),
+                         .quotes = settings->quotes};
     return skip_to_header(&self, stream, err) && pm_run_cutter(&self.cutter, feed, stream, err);
 }

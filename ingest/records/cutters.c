@@ -125,6 +125,7 @@ static bool cut_whole(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm
 }
 
 bool pm_cut_text(pm_feed *feed, pm_stream *stream, pm_record_format format, pm_error *err) {
+    if (format == PM_FORMAT_FASTA) return pm_cut_fasta(feed, stream, err);
     static const pm_cutter cutters[] = {
         {cut_whole, PM_FORMAT_TEXT, "Try --format paragraphs or --format lines.", .line = 1},
         {pm_cut_lines, PM_FORMAT_LINES, "Split it.", .line = 1},

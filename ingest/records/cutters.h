@@ -9,7 +9,9 @@
 bool pm_cut_text(pm_feed *feed, pm_stream *stream, pm_record_format format, pm_error *err);
 bool pm_cut_json(pm_feed *feed, pm_stream *stream, pm_record_format format, pm_error *err);
 bool pm_cut_table(pm_feed *feed, pm_stream *stream, pm_record_format format, pm_error *err);
+bool pm_cut_fasta(pm_feed *feed, pm_stream *stream, pm_error *err);
 bool pm_cut_parquet(pm_feed *feed, pm_stream *stream, pm_error *err);
+bool pm_cut_arrow(pm_feed *feed, pm_stream *stream, pm_error *err);
 
 // ---- For the cutters themselves
 

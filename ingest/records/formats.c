@@ -7,8 +7,9 @@
 
 enum { TABLE_SAMPLE_BYTES = 8 << 10 };
 
-const char *const pm_format_names[] = {"auto",    "jsonl", "json",  "csv",        "tsv",
-                                       "parquet", "text",  "lines", "paragraphs", NULL};
+const char *const pm_format_names[] = {"auto",  "jsonl", "json",  "csv",        "tsv",   "parquet",
+                                       "arrow", "text",  "lines", "paragraphs", "fasta", NULL};
+const char *const pm_quotes_names[] = {"auto", "csv", "none", NULL};
 
 bool pm_is_parquet(pm_view head) {
     // A control character follows the mark in every real file, and in no text.
@@ -53,12 +54,10 @@ static bool looks_binary(pm_view head) {
 
 static bool choose_binary(const pm_ingest_settings *settings, bool promised, pm_view head,
                           pm_format_choice *choice, pm_error *err) {
-    bool is_arrow = PM_STARTS(head, "ARROW1") || PM_STARTS(head, "\xFF\xFF\xFF\xFF");
     if (!promised) {
-        choice->passed_over = is_arrow ? "Arrow, which is not read; save it as Parquet" : "binary";
+        choice->passed_over = "binary";
         return true;
     }
-    if (is_arrow) return pm_fail(err, "Arrow files are not read. Save the data set as Parquet.");
     if (PM_STARTS(head, "SQLite format 3"))
         return pm_fail(err, "this is an SQLite database. The output is named with -o.");
     if (settings->format != PM_FORMAT_AUTO) return true;
@@ -81,15 +80,41 @@ static pm_record_format guess_format(const pm_ingest_settings *settings, pm_reco
     if (looks_like_json(head) || by_name == PM_FORMAT_JSON || by_name == PM_FORMAT_JSONL)
         return json_layout(head, by_name);
     if (by_name == PM_FORMAT_CSV || by_name == PM_FORMAT_TSV) return by_name;
+    if (by_name == PM_FORMAT_FASTA && settings->fields.count == 0 && !pm_needs_fields(settings))
+        return by_name;
     if (looks_like_table(settings, head)) return PM_FORMAT_CSV;
     if (settings->fields.count > 0 || pm_needs_fields(settings))
         return named ? PM_FORMAT_CSV : PM_FORMAT_AUTO;
     return named ? PM_FORMAT_TEXT : by_name;
 }
 
+// `.fa` also marks text in Persian.
+static pm_record_format format_by_name(pm_view name, pm_view head) {
+    pm_record_format format = pm_name_says_format(name);
+    head = skip_spaces(head);
+    bool begins_as_fasta = PM_STARTS(head, ">") || PM_STARTS(head, ";");
+    return format == PM_FORMAT_FASTA && !begins_as_fasta && pm_name_ends_with(name, ".fa")
+               ? PM_FORMAT_AUTO
+               : format;
+}
+
+static bool is_columnar(pm_record_format format) {
+    return format == PM_FORMAT_PARQUET || format == PM_FORMAT_ARROW;
+}
+
+// For a file that should be columnar, but did not begin so.
+static bool choose_not_columnar(pm_record_format wanted, bool promised, pm_view head,
+                                pm_format_choice *choice, pm_error *err) {
+    choice->passed_over = wanted == PM_FORMAT_ARROW ? "not Arrow" : "not Parquet";
+    if (promised && PM_STARTS(head, "FEA1"))
+        return pm_fail(err, "Feather version 1 is not read. Save it as version 2, or as Parquet.");
+    return !promised || pm_fail(err, "it does not begin as %s does. Download or copy it again.",
+                                choice->passed_over + strlen("not "));
+}
+
 bool pm_choose_format(const pm_ingest_settings *settings, pm_view name, bool named, pm_view head,
                       pm_format_choice *choice, pm_error *err) {
-    pm_record_format by_name = pm_name_says_format(name);
+    pm_record_format by_name = format_by_name(name, head);
     bool is_json = looks_like_json(head);
     *choice = (pm_format_choice){.format = settings->format};
     if (PM_STARTS(head, "version https://git-lfs.") && (named || pm_name_says_data(name)))
@@ -98,11 +123,11 @@ bool pm_choose_format(const pm_ingest_settings *settings, pm_view name, bool nam
         return pm_fail(err,
                        "it does not begin as gzip, zstd, xz, bzip2, lz4, tar or zip does, so it "
                        "is damaged or of another kind. If it is not packed, rename it.");
-    if ((by_name == PM_FORMAT_PARQUET && !is_json) || settings->format == PM_FORMAT_PARQUET) {
-        choice->passed_over = "not Parquet";
-        return (!named && by_name != PM_FORMAT_PARQUET) ||
-               pm_fail(err, "it does not begin as Parquet does. Download or copy it again.");
-    }
+    if (is_columnar(settings->format))
+        return choose_not_columnar(settings->format, named || by_name == settings->format, head,
+                                   choice, err);
+    if (is_columnar(by_name) && !is_json)
+        return choose_not_columnar(by_name, true, head, choice, err);
     if (!is_json && looks_binary(head)) {
         if (!choose_binary(settings, named || by_name != PM_FORMAT_AUTO, head, choice, err))
             return false;

@@ -7,6 +7,7 @@
 enum { PM_HEAD_BYTES = 64 << 10 }; // decisions rest on this much and no more
 
 extern const char *const pm_format_names[]; // by pm_record_format; ends with NULL
+extern const char *const pm_quotes_names[]; // by pm_quotes
 
 typedef struct {
     pm_record_format format;

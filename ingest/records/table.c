@@ -11,9 +11,9 @@ static const char *find_closing_quote(pm_view text) {
 }
 
 // Returns the cell's size in the text. `*ran_out` says that more text could change the answer.
-static size_t read_cell(pm_view text, char delimiter, pm_cell *cell, bool *ran_out) {
+static size_t read_cell(pm_view text, char delimiter, bool literal, pm_cell *cell, bool *ran_out) {
     const char *end = text.data + text.size, *at = text.data;
-    *cell = (pm_cell){.stray_quote = PM_STARTS(text, "\"")};
+    *cell = (pm_cell){.stray_quote = !literal && PM_STARTS(text, "\"")};
     if (cell->stray_quote) {
         const char *quote = find_closing_quote(text);
         *ran_out |= !quote || quote + 1 == end;
@@ -28,14 +28,14 @@ static size_t read_cell(pm_view text, char delimiter, pm_cell *cell, bool *ran_o
     return cell->text.size;
 }
 
-bool pm_measure_row(pm_view text, char delimiter, bool at_end, size_t *size) {
+bool pm_measure_row(pm_view text, char delimiter, bool literal, bool at_end, size_t *size) {
     const char *newline = memchr(text.data, '\n', text.size);
     *size = newline ? (size_t)(newline - text.data) : text.size;
-    if (!memchr(text.data, '"', *size)) return newline || at_end;
+    if (literal || !memchr(text.data, '"', *size)) return newline || at_end;
     bool ran_out = false;
     for (*size = 0;; ++*size) {
         pm_cell cell;
-        *size += read_cell(pm_view_from(text, *size), delimiter, &cell, &ran_out);
+        *size += read_cell(pm_view_from(text, *size), delimiter, false, &cell, &ran_out);
         if (*size == text.size || text.data[*size] == '\n') return !ran_out || at_end;
     }
 }
@@ -43,7 +43,7 @@ bool pm_measure_row(pm_view text, char delimiter, bool at_end, size_t *size) {
 bool pm_next_cell(pm_cell_walk *walk, pm_cell *cell) {
     if (walk->ended) return false;
     bool ran_out = false;
-    size_t size = read_cell(walk->rest, walk->delimiter, cell, &ran_out);
+    size_t size = read_cell(walk->rest, walk->delimiter, walk->literal, cell, &ran_out);
     walk->ended = size == walk->rest.size;
     walk->rest = pm_view_from(walk->rest, size + !walk->ended);
     return true;
@@ -61,13 +61,14 @@ static pm_view undo_quotes(char *row, const pm_cell *cell) {
 
 bool pm_read_row(char *row, size_t size, const pm_table_layout *layout, size_t wanted_count,
                  pm_view *cells, bool *blank, pm_error *err) {
-    pm_cell_walk walk = {{row, size}, layout->delimiter, false};
+    pm_cell_walk walk = {{row, size}, layout->delimiter, layout->quotes == PM_QUOTES_NONE, false};
+    bool refuses_strays = layout->delimiter != '\t' || layout->quotes == PM_QUOTES_CSV;
     size_t count = 0, filled_end = 0;
     for (pm_cell cell; pm_next_cell(&walk, &cell); count++) {
-        if (cell.stray_quote && layout->delimiter != '\t')
+        if (cell.stray_quote && refuses_strays)
             return pm_fail_record(err,
                                   "cell %zu begins with a quote that does not close at its end. "
-                                  "Double the quotes inside a quoted cell.",
+                                  "Double the quotes inside a quoted cell, or give --quotes none.",
                                   count + 1);
         if (cell.text.size > 0) filled_end = count + 1;
         pm_view text = undo_quotes(row, &cell);
@@ -78,9 +79,11 @@ bool pm_read_row(char *row, size_t size, const pm_table_layout *layout, size_t w
     *blank = filled_end == 0;
     if (*blank || (count >= layout->column_count && filled_end <= layout->column_count))
         return true;
+    const char *advice = count > layout->column_count
+                             ? "Put a cell that holds the delimiter in quotes."
+                             : "It is cut short, or a line break in a cell lacks its quotes.";
+    if (walk.literal && memchr(row, '"', size))
+        advice = "Its quotes were taken as text; if they enclose cells, give --quotes csv.";
     return pm_fail_record(err, "the row has %zu cell%s, but the header has %zu. %s", count,
-                          count == 1 ? "" : "s", layout->column_count,
-                          count > layout->column_count
-                              ? "Put a cell that holds the delimiter in quotes."
-                              : "It is cut short, or a line break in a cell lacks its quotes.");
+                          count == 1 ? "" : "s", layout->column_count, advice);
 }

@@ -1,4 +1,5 @@
 // Finds a table's header and its delimiter.
+#include <ctype.h>
 #include <strings.h>
 
 #include "ingest/records/fields.h"
@@ -27,7 +28,7 @@ static likeness compare_name(pm_view cell, const char *name) {
 bool pm_match_header(pm_view row, char delimiter, pm_wanted_fields wanted, pm_header_match *match) {
     likeness best[PM_MOST_FIELDS] = {NAME_DIFFERS};
     bool tied[PM_MOST_FIELDS] = {false};
-    pm_cell_walk walk = {row, delimiter, false};
+    pm_cell_walk walk = pm_walk_cells(row, delimiter);
     *match = (pm_header_match){.layout.delimiter = delimiter};
     size_t column = 0;
     for (pm_cell cell; pm_next_cell(&walk, &cell); column++) {
@@ -52,18 +53,66 @@ bool pm_match_header(pm_view row, char delimiter, pm_wanted_fields wanted, pm_he
 // Moves `*rest` past its first row. A row that the head cuts short is taken as it is.
 static pm_view take_row(pm_view *rest, char delimiter) {
     pm_view row = {rest->data, 0};
-    pm_measure_row(*rest, delimiter, true, &row.size);
+    pm_measure_row(*rest, delimiter, false, true, &row.size);
     *rest = pm_view_from(*rest, PM_MIN(row.size + 1, rest->size));
     return row;
+}
+
+typedef struct {
+    size_t cells, filled_cells; // the latter up to the last that is not empty
+    bool is_prose, has_number;
+} row_shape;
+
+static row_shape shape_of(pm_view row, char delimiter) {
+    row_shape shape = {.is_prose = PM_STARTS(row, "# ")};
+    pm_cell_walk walk = pm_walk_cells(row, delimiter);
+    for (pm_cell cell; pm_next_cell(&walk, &cell);) {
+        size_t digits = 0;
+        while (digits < cell.text.size && isdigit((unsigned char)cell.text.data[digits])) digits++;
+        shape.cells++;
+        if (trim(cell.text).size > 0) shape.filled_cells = shape.cells;
+        shape.is_prose |= PM_STARTS(cell.text, " ");
+        shape.has_number |= digits > 0 && digits == cell.text.size;
+    }
+    return shape;
+}
+
+// Whether a table has begun above the line, so that it is a record or a part of one. A title
+// differs from a table's row: it is narrower or padded, reads as prose, or has a gap below it.
+static bool continues_table(pm_view head, const char *line, char delimiter) {
+    pm_view rest = pm_view_from(head, (size_t)(line - head.data));
+    row_shape shape = shape_of(take_row(&rest, delimiter), delimiter);
+    bool found = false;
+    while (head.data < line) {
+        row_shape above = shape_of(take_row(&head, delimiter), delimiter);
+        if (above.filled_cells == 0 && !shape.has_number) found = false;
+        found |= shape.cells > 1 && above.cells == shape.cells &&
+                 above.filled_cells >= shape.filled_cells && (!above.is_prose || shape.is_prose);
+    }
+    return found || head.data > line;
+}
+
+static bool is_record(pm_view head, const pm_header *candidate) {
+    const char *line = candidate->row.data;
+    for (const char *delimiter = delimiters; *delimiter; delimiter++) {
+        if (continues_table(head, line, *delimiter)) return true;
+    }
+    if (candidate->match.layout.column_count > 1) return false;
+    size_t rows_above = 0; // in one column, a title of several lines cannot be told from records
+    while (head.data < line) rows_above = take_row(&head, ',').size > 0 ? rows_above + 1 : 0;
+    return rows_above > 1;
 }
 
 // A lone name may be a title, so a row of several names that follows soon is preferred to it.
 static bool search_header(pm_view head, char delimiter, pm_wanted_fields wanted,
                           pm_header *header) {
     bool found = false;
-    for (int rows_left = HEADER_SEARCH_ROWS; rows_left > 0 && head.size > 0; rows_left--) {
-        pm_header candidate = {.row = take_row(&head, delimiter)};
-        if (!pm_match_header(candidate.row, delimiter, wanted, &candidate.match)) continue;
+    pm_view rest = head;
+    for (int rows_left = HEADER_SEARCH_ROWS; rows_left > 0 && rest.size > 0; rows_left--) {
+        pm_header candidate = {.row = take_row(&rest, delimiter)};
+        if (!pm_match_header(candidate.row, delimiter, wanted, &candidate.match) ||
+            is_record(head, &candidate))
+            continue;
         bool several = candidate.match.named_columns > 1;
         if (several || !found) *header = candidate;
         if (several) return true;
@@ -106,12 +155,12 @@ static pm_cell_walk guess_header(pm_view head, char likely_delimiter, pm_view *f
             *first_record = take_row(&ahead, *delimiter);
             size_t names = count_names(header, *delimiter);
             if (names > 1 && names == count_names(*first_record, *delimiter))
-                return (pm_cell_walk){header, *delimiter, false};
+                return pm_walk_cells(header, *delimiter);
         }
     }
     pm_view header = take_row(&head, likely_delimiter);
     *first_record = take_row(&head, likely_delimiter);
-    return (pm_cell_walk){header, likely_delimiter, false};
+    return pm_walk_cells(header, likely_delimiter);
 }
 
 static bool fail_no_header(pm_view head, char likely_delimiter, pm_wanted_fields wanted,

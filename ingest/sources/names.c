@@ -26,10 +26,13 @@ static const struct {
     {".jsonl", PM_FORMAT_JSONL},     {".ndjson", PM_FORMAT_JSONL}, {".jsonlines", PM_FORMAT_JSONL},
     {".json", PM_FORMAT_JSON},       {".csv", PM_FORMAT_CSV},      {".tsv", PM_FORMAT_TSV},
     {".tab", PM_FORMAT_TSV},         {".txt", PM_FORMAT_TEXT},     {".text", PM_FORMAT_TEXT},
-    {".parquet", PM_FORMAT_PARQUET},
+    {".parquet", PM_FORMAT_PARQUET}, {".arrow", PM_FORMAT_ARROW},  {".arrows", PM_FORMAT_ARROW},
+    {".feather", PM_FORMAT_ARROW},   {".fasta", PM_FORMAT_FASTA},  {".fa", PM_FORMAT_FASTA},
+    {".fna", PM_FORMAT_FASTA},       {".faa", PM_FORMAT_FASTA},    {".ffn", PM_FORMAT_FASTA},
+    {".fas", PM_FORMAT_FASTA},
 };
 
-static bool ends_with(pm_view name, const char *suffix) {
+bool pm_name_ends_with(pm_view name, const char *suffix) {
     size_t size = strlen(suffix);
     return name.size >= size && strncasecmp(name.data + name.size - size, suffix, size) == 0;
 }
@@ -37,7 +40,7 @@ static bool ends_with(pm_view name, const char *suffix) {
 // The size of the suffix that matches, or 0.
 static size_t suffix_size(pm_view name, const char *const *suffixes) {
     for (; *suffixes; suffixes++) {
-        if (ends_with(name, *suffixes)) return strlen(*suffixes);
+        if (pm_name_ends_with(name, *suffixes)) return strlen(*suffixes);
     }
     return 0;
 }
@@ -57,7 +60,7 @@ bool pm_name_says_packed(pm_view name) {
 
 pm_record_format pm_name_says_format(pm_view name) {
     for (size_t i = 0; i < PM_COUNT(format_suffixes); i++) {
-        if (ends_with(name, format_suffixes[i].suffix)) return format_suffixes[i].format;
+        if (pm_name_ends_with(name, format_suffixes[i].suffix)) return format_suffixes[i].format;
     }
     return PM_FORMAT_AUTO;
 }
@@ -84,6 +87,7 @@ static bool is_notice(pm_view name) {
 
 const char *pm_stray_folder_reason(pm_view name) {
     if (name.size == 8 && PM_STARTS(name, "__MACOSX")) return "macOS's own records";
+    if (pm_name_ends_with(name, ".incomplete")) return "a backup or an unfinished file";
     bool only_dots = name.size <= 2 && (name.size < 2 || name.data[1] == '.');
     return PM_STARTS(name, ".") && !only_dots ? "hidden" : NULL;
 }
@@ -98,6 +102,8 @@ const char *pm_stray_reason(const char *relative_path) {
     pm_view name = pm_without_codec_suffix(pm_base_name(relative_path));
     if (is_notice(name) || (name.size > 0 && suffix_size(name, description_names) == name.size))
         return "describes the data";
+    if (PM_STARTS(name, "cache-") && pm_name_ends_with(name, ".arrow"))
+        return "what `datasets` kept of a map or a shuffle";
     if (suffix_size(name, leftover_suffixes) > 0) return "a backup or an unfinished file";
     return suffix_size(name, store_suffixes) > 0 ? "a database" : NULL;
 }

@@ -5,6 +5,7 @@
 #include "ingest/sources/stream.h"
 
 pm_view pm_base_name(const char *path);
+bool pm_name_ends_with(pm_view name, const char *suffix); // in any case
 
 // Why a file found in a folder or an archive is no data (a README, a hidden file), or NULL.
 const char *pm_stray_reason(const char *relative_path);

@@ -18,6 +18,7 @@ static const pm_ingest_settings choices[] = {
     {.format = PM_FORMAT_PARAGRAPHS},
     {.format = PM_FORMAT_TSV},
     {.format = PM_FORMAT_JSON, .encoding = "CP1252"},
+    {.format = PM_FORMAT_FASTA},
 };
 
 // Kept from one input to the next, because an encoder is slow to make.

@@ -191,10 +191,100 @@ def test_a_named_encoding(pm):
     assert "--encoding" in pm("ingest", "-o", "other.db", "in.csv").stdout
 
 
+def test_a_named_encoding_wins_over_a_byte_order_mark(pm):
+    for text in ["ÿþab", "þÿ", "ï»¿a"]:
+        store = ingest_file(pm, "in.txt", text.encode("latin1"), "--encoding", "latin1")
+        assert store.texts() == [text]
+    for name in ["UTF-16", "UTF-16LE"]:
+        assert ingest_file(pm, "in.txt", "é".encode("utf-16"), "--encoding", name).texts() == ["é"]
+
+
+FASTA = "; a comment > all\n>one first\nACGT\nacgn\n\n>none\n>two\nMK V*\n;note\nLL>three\nN"
+
+
+def test_fasta_has_one_document_a_record(pm):
+    for saving, save in SAVINGS.items():
+        store = ingest_file(pm, "in.fna", save(FASTA))
+        assert store.texts() == ["ACGTacgn", "MKV*LL", "N"], saving
+        assert store.column("SELECT line FROM documents") == [2, 7, 10]
+        assert (store.summary["empty"], store.summary["text_sources"]) == (1, 0)
+    assert ingest_file(pm, "in.fa", "سلام\n").texts() == ["سلام\n"]
+
+
+def test_fasta_records_that_straddle_batches(pm):
+    rng = random.Random(5)
+    texts = ["".join(rng.choices("ACGT", k=size)) for size in [700] * 900 + [600_000, 1]]
+    lines = (">x\n" + "".join(f"{t[i : i + 60]}\n" for i in range(0, len(t), 60)) for t in texts)
+    assert ingest_file(pm, "in", MARK.join(lines), "--format", "fasta").texts() == texts
+
+
 def test_quotes_in_tsv_may_be_literal(pm):
     texts = ['"Well," he said', 'a 5" nail', '"never closed']
     content = "text\tid\n" + "".join(f"{text}\t1\n" for text in texts)
     assert ingest_file(pm, "in.tsv", content).texts() == texts
+
+
+def literal_tsv(texts):
+    return "id\ttext\n" + "".join(f"{i}\t{text}\n" for i, text in enumerate(texts))
+
+
+OPEN_QUOTE = ['"Come in, he called.', "Nobody came.", 'Later: no."']
+
+
+@pytest.mark.parametrize("lines_before", [0, 40_000])
+@pytest.mark.parametrize("sign", ['"Why?" she asked', 'a 5" nail'])
+def test_a_quote_in_tsv_joins_no_rows(pm, sign, lines_before):
+    for texts in ([*OPEN_QUOTE, '"Halt!"', sign], [sign, *OPEN_QUOTE, '"Halt!"']):
+        texts = ["plain"] * lines_before + texts
+        assert ingest_file(pm, "in.tsv", literal_tsv(texts)).texts() == texts
+
+
+@pytest.mark.parametrize(
+    ("texts", "as_csv"),
+    [(OPEN_QUOTE, ["Come in, he called.\n1\tNobody came.\n2\tLater: no."]), (['"a"', "b"], "ab")],
+)
+def test_tsv_that_can_be_read_both_ways_needs_the_option(pm, texts, as_csv):
+    message = refusal(pm, "in.tsv", literal_tsv(texts), "--on-error", "skip")
+    assert "in.tsv:2:" in message
+    assert "--quotes csv or --quotes none" in message
+    assert ingest(pm, "in.tsv", "--quotes", "none").texts() == texts
+    assert ingest(pm, "in.tsv", "--quotes", "csv").texts() == list(as_csv)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['id\ttext\n1\t"a,"\n2\tb\n', '"id"\t"text"\n1\t"a,"\n2\t"b"', 'id\ttext\n1\t"a,"\n2\t"b"\n'],
+)
+def test_tsv_as_writers_quote_it(pm, content):
+    assert ingest_file(pm, "in.tsv", content).texts() == ["a,", "b"]
+
+
+def test_the_quotes_option_holds_for_any_delimiter(pm):
+    assert "--quotes none" in refusal(pm, "in.csv", 'id,text\n1,"a" b\n')
+    assert ingest(pm, "in.csv", "--quotes", "none").texts() == ['"a" b']
+    assert "begins with a quote" in refusal(pm, "in.tsv", literal_tsv(['"a" b']), "--quotes", "csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("n,kind,body\n1,map,north\n2,text,hello\n3,map,south\n", "n, kind, body"),
+        ("Our list\n\nkind;body\ntext;hello\nmap;south\n", "kind, body"),
+        ("n,kind,\n\n1,Text,\n\n2,map,\n", "n, kind"),
+        ("n\tbody\n1\tsound,text,maps\n2\tmore\n", "n, body"),
+        ('n,body\n1,"first\ntext\nlast"\n2,more\n', "n, body"),
+        ("kind\nmap\ntext\nsound\n", "kind"),
+    ],
+)
+def test_a_record_is_not_taken_for_the_header(pm, content, columns):
+    assert f"header has: {columns}" in refusal(pm, "in.csv", content)
+
+
+@pytest.mark.parametrize("title", ["Our export, of May\n", "Made by,us\nIn,May\n\n", "# a,b\n"])
+def test_the_lines_above_a_header_are_counted(pm, title):
+    store = ingest_file(pm, "in.csv", title + CSV)
+    assert store.texts() == TEXTS
+    assert store.summary["title_lines"] == len(title.strip().split("\n"))
 
 
 NESTED = {"a": {"b": "1"}, "c.d": "2", "m": [{"t": ["3", "4"]}, {"t": None}, {"t": ["5"]}]}
@@ -246,6 +336,7 @@ REFUSALS = [
     ),
     ("a.csv", "text,id\na,1\ncut sh", [], "a.csv:3: the row has 1 cell"),
     ("a.csv", 'id,text\n1,"cut sh', [], "a.csv:2: cell 2 begins with a quote"),
+    ("a.fasta", "@read\nACGT\n+\nIIII\n", [], "a.fasta:1: FASTA begins with a line such as >name"),
     ("a.txt", "abcd".encode("utf-16")[:-1], [], "truncated"),
     (
         "a.jsonl",
@@ -276,6 +367,15 @@ def test_skipped_records_are_listed_and_leave_no_part_behind(pm):
         (1, 2, 'the field "t[]" is a number, not text'),
         (1, 3, "broken JSON at byte 1: expected a value, found j"),
     ]
+
+
+def test_a_record_has_a_limit_on_its_values(pm):
+    items = gzip.compress(b"0," * 2**20) * 17
+    content = gzip.compress(b'{"a": [') + items + gzip.compress(b'0], "text": "a"}\n' + jsonl("b"))
+    assert "in.gz:1: the record holds more than the limit of 16,777,216 values" in refusal(
+        pm, "in.gz", content
+    )
+    assert ingest(pm, "in.gz", "--on-error", "skip").texts() == ["b"]
 
 
 def test_a_record_has_a_limit(pm):

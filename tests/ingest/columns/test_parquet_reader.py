@@ -1,84 +1,14 @@
-"""The Parquet reader against the files that pyarrow writes."""
+"""The Parquet reader against the files that pyarrow and DuckDB write."""
 
 import decimal
-import json
 import random
-import subprocess
 
 import pytest
 
-from tests.support.commands import TEST_BIN
+from tests.ingest.columns.rows import ROWS, SCHEMA, read, refusal, run
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
-
-MESSAGE = pa.struct([("role", pa.string()), ("content", pa.large_string())])
-SCHEMA = pa.schema(
-    [
-        pa.field("id", pa.int64(), nullable=False),
-        ("text", pa.string()),
-        ("messages", pa.list_(MESSAGE)),
-        ("input_ids", pa.list_(pa.int32())),
-        ("labels", pa.large_list(pa.field("element", pa.int8(), nullable=False))),
-        ("meta", pa.struct([("score", pa.float64()), ("tags", pa.list_(pa.list_(pa.string())))])),
-        ("kept", pa.bool_()),
-        ("big", pa.uint32()),
-        ("weight", pa.float32()),
-        ("nothing", pa.null()),
-    ]
-)
-
-
-def make_rows(count):
-    rng = random.Random(1)
-
-    def maybe(value):
-        return None if rng.random() < 0.15 else value
-
-    def some(make):
-        return [make() for _ in range(rng.choice([0, 1, 2, 9]))]
-
-    def text():
-        return maybe("".join(rng.choices('ab "\\\n\r\t\0\x1f\x7fé語😀', k=rng.choice([0, 3, 70]))))
-
-    def message():
-        return maybe({"role": rng.choice(["user", "assistant"]), "content": text()})
-
-    return [
-        {
-            "id": (i - 5) * 2**40,
-            "text": "long " * 3000 if i == 7 else text(),
-            "messages": maybe(some(message)),
-            "input_ids": maybe(some(lambda: maybe(rng.randrange(200_000)))),
-            "labels": maybe(some(lambda: rng.choice([-100, 5]))),
-            "meta": maybe({"score": maybe(rng.random()), "tags": some(lambda: maybe(some(text)))}),
-            "kept": maybe(rng.random() < 0.5),
-            "big": maybe(2**32 - 1 - i),
-            "weight": maybe(i / 4),
-            "nothing": None,
-        }
-        for i in range(count)
-    ]
-
-
-ROWS = make_rows(600)
-
-
-def run(path, *columns):
-    probe = TEST_BIN / "ingest/parquet/probe_parquet"
-    return subprocess.run([probe, path, *columns], capture_output=True, timeout=60)
-
-
-def read(path, *columns):
-    result = run(path, *columns)
-    assert result.returncode == 0, result.stderr
-    return [json.loads(line) for line in result.stdout.split(b"\n")[:-1]]
-
-
-def refusal(path, *columns):
-    result = run(path, *columns)
-    assert result.returncode == 1
-    return result.stderr.decode()
 
 
 @pytest.fixture
@@ -112,6 +42,45 @@ def test_rows_come_back(write, codec, version, layout):
     assert read(path) == ROWS
 
 
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("page_bytes", [64, 1 << 20])
+@pytest.mark.parametrize(
+    ("strings", "integers"),
+    [("DELTA_BYTE_ARRAY", "DELTA_BINARY_PACKED"), ("DELTA_LENGTH_BYTE_ARRAY", "BYTE_STREAM_SPLIT")],
+)
+def test_delta_and_split_encodings(write, strings, integers, page_bytes, version):
+    table = pa.Table.from_pylist(ROWS, SCHEMA)
+    by_type = {"BYTE_ARRAY": strings, "INT32": integers, "INT64": integers, "BOOLEAN": "PLAIN"}
+    leaves = pq.ParquetFile(write(table)).schema
+    encodings = {leaf.path: by_type.get(leaf.physical_type, "BYTE_STREAM_SPLIT") for leaf in leaves}
+    pages = {"data_page_size": page_bytes, "write_batch_size": 7, "data_page_version": version}
+    assert read(write(table, use_dictionary=False, column_encoding=encodings, **pages)) == ROWS
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize("count", [1, 2, 33, 129, 257, 1000])
+def test_deltas_of_every_width(write, bits, count):
+    rng = random.Random(count)
+    numbers = [rng.getrandbits(bits - i // 32 * 2 % bits) - 2 ** (bits - 1) for i in range(count)]
+    table = pa.table({"n": pa.array(numbers, f"int{bits}")})
+    path = write(table, use_dictionary=False, column_encoding="DELTA_BINARY_PACKED")
+    assert [row["n"] for row in read(path)] == numbers
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_what_duckdb_writes(tmp_path, version):
+    duckdb = pytest.importorskip("duckdb")
+    path = tmp_path / "duck.parquet"
+    with duckdb.connect() as database:
+        database.register("rows", pa.Table.from_pylist(ROWS, SCHEMA))
+        options = f"parquet_version {version}, dictionary_size_limit 3"
+        database.sql(f"COPY rows TO '{path}' ({options})")
+    assert read(path) == ROWS
+    group = pq.ParquetFile(path).metadata.row_group(0)
+    encodings = {name for i in range(group.num_columns) for name in group.column(i).encodings}
+    assert ("DELTA_LENGTH_BYTE_ARRAY" in encodings) == (version == "v2")
+
+
 def test_empty_row_groups_and_files(tmp_path, write):
     table = pa.Table.from_pylist(ROWS[:3], SCHEMA)
     with pq.ParquetWriter(tmp_path / "gaps.parquet", SCHEMA) as writer:
@@ -134,8 +103,6 @@ def test_invalid_utf8_is_passed_on(write):
     ("column", "options", "name"),
     [
         (["a" * 999], {"compression": {"odd": "brotli"}}, "Brotli"),
-        (["a"], {"column_encoding": {"odd": "DELTA_BYTE_ARRAY"}}, "DELTA_BYTE_ARRAY"),
-        ([1], {"column_encoding": {"odd": "DELTA_BINARY_PACKED"}}, "DELTA_BINARY_PACKED"),
         ([decimal.Decimal("1.5")], {}, "FIXED_LEN_BYTE_ARRAY"),
     ],
 )

@@ -1,0 +1,6 @@
+// The input is an Arrow stream or file.
+#include "tests/fuzz/column_rows.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    return fuzz_column_rows(data, size, true);
+}
