@@ -18,6 +18,24 @@ const char *pm_configured_token(json_object *config, const char *key) {
     return token ? pm_json_text(token, "content", NULL) : pm_json_text(config, key, NULL);
 }
 
+void pm_open_tokenizer_config(pm_json_writer *writer) {
+    pm_json_open_object(writer, NULL);
+    pm_json_put_text(writer, "tokenizer_class", "PreTrainedTokenizerFast");
+    pm_json_put_bool(writer, "clean_up_tokenization_spaces", false);
+    pm_json_open_array(writer, "model_input_names");
+    pm_json_put_text(writer, NULL, "input_ids");
+    pm_json_put_text(writer, NULL, "attention_mask");
+    pm_json_close_array(writer);
+}
+
+static void copy_tokens(pm_json_writer *writer, json_object *first, json_object *second) {
+    for (size_t i = 0; i < PM_COUNT(token_keys); i++) {
+        const char *token = pm_configured_token(first, token_keys[i]);
+        if (!token) token = pm_configured_token(second, token_keys[i]);
+        if (token) pm_json_put_text(writer, token_keys[i], token);
+    }
+}
+
 static void put_named_template(pm_json_writer *writer, pm_view name, const char *text) {
     pm_json_open_object(writer, NULL);
     pm_json_put_bytes(writer, "name", name.data, name.size);
@@ -37,6 +55,28 @@ void pm_copy_chat_template(pm_json_writer *writer, json_object *config) {
                            pm_json_text(item, "template", ""));
     }
     pm_json_close_array(writer);
+}
+
+static json_object *parse_config(const char *text, pm_error *err) {
+    pm_view json = pm_view_of(text ? text : "{}");
+    return pm_json_parse(json.data, json.size, "tokenizer_config.json", err);
+}
+
+char *pm_merge_tokenizer_configs(const char *first, const char *second, pm_error *err) {
+    json_object *kept = parse_config(first, err), *other = kept ? parse_config(second, err) : NULL;
+    char *merged = NULL;
+    if (other) {
+        pm_json_writer writer = {0};
+        pm_open_tokenizer_config(&writer);
+        copy_tokens(&writer, kept, other);
+        pm_copy_chat_template(&writer,
+                              json_object_object_get(kept, "chat_template") ? kept : other);
+        pm_json_close_object(&writer);
+        merged = pm_json_finish(&writer, err);
+    }
+    json_object_put(kept);
+    json_object_put(other);
+    return merged;
 }
 
 // Leaves `*value` NULL if there is no such file.
@@ -110,11 +150,7 @@ static bool put_tokens(pm_json_writer *writer, const char *folder, json_object *
     if (!pm_json_member(config, "added_tokens_decoder", json_type_object) &&
         !read_optional(folder, "special_tokens_map.json", &map, err))
         return false;
-    for (size_t i = 0; i < PM_COUNT(token_keys); i++) {
-        const char *token = pm_configured_token(map, token_keys[i]);
-        if (!token) token = pm_configured_token(config, token_keys[i]);
-        if (token) pm_json_put_text(writer, token_keys[i], token);
-    }
+    copy_tokens(writer, map, config);
     json_object_put(map);
     return true;
 }

@@ -24,6 +24,7 @@ void pm_vocabulary_identity(const char *const *spellings, size_t count, char ide
 typedef struct {
     const char **items;
     size_t count, capacity;
+    size_t model_count; // without the added tokens
 } spelling_list;
 
 static bool set_spelling(spelling_list *list, int64_t id, const char *spelling, pm_error *err) {
@@ -45,6 +46,7 @@ static bool list_spellings(json_object *root, spelling_list *list, pm_error *err
         int64_t number = json_object_is_type(id, json_type_int) ? json_object_get_int64(id) : -1;
         if (!set_spelling(list, number, spelling, err)) return false;
     }
+    list->model_count = list->count;
     json_object *added = pm_json_member(root, "added_tokens", json_type_array);
     for (size_t i = 0; added && i < json_object_array_length(added); i++) {
         json_object *token = json_object_array_get_idx(added, i);
@@ -54,12 +56,41 @@ static bool list_spellings(json_object *root, spelling_list *list, pm_error *err
     return true;
 }
 
+// The spellings point into `*root`.
+static bool read_spellings(const char *json, json_object **root, spelling_list *list,
+                           pm_error *err) {
+    *root = pm_json_parse(json, strlen(json), "tokenizer.json", err);
+    return *root && list_spellings(*root, list, err);
+}
+
 bool pm_tokenizer_identity(const char *json, char identity[33], pm_error *err) {
     spelling_list list = {0};
-    json_object *root = pm_json_parse(json, strlen(json), "tokenizer.json", err);
-    bool ok = root && list_spellings(root, &list, err);
+    json_object *root = NULL;
+    bool ok = read_spellings(json, &root, &list, err);
     if (ok) pm_vocabulary_identity(list.items, list.count, identity);
     free((void *)list.items);
+    json_object_put(root);
+    return ok;
+}
+
+static bool begins_with(const spelling_list *list, const spelling_list *start) {
+    char identities[2][33];
+    if (list->count < start->count) return false;
+    pm_vocabulary_identity(list->items, start->count, identities[0]);
+    pm_vocabulary_identity(start->items, start->count, identities[1]);
+    return strcmp(identities[0], identities[1]) == 0;
+}
+
+bool pm_tokenizer_common_ids(const char *base, const char *json, int32_t *count, pm_error *err) {
+    spelling_list known = {0}, all = {0};
+    json_object *base_root = NULL, *root = NULL;
+    bool ok = (!base || read_spellings(base, &base_root, &known, err)) &&
+              read_spellings(json, &root, &all, err);
+    if (ok && base) *count = begins_with(&all, &known) ? (int32_t)known.count : 0;
+    if (ok && !base && all.model_count > (size_t)*count) *count = 0;
+    free((void *)known.items);
+    free((void *)all.items);
+    json_object_put(base_root);
     json_object_put(root);
     return ok;
 }

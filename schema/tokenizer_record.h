@@ -25,6 +25,11 @@ bool pm_tokenizer_identity(const char *json, char identity[33], pm_error *err);
 // The same, from the spelling of each id below `count`; NULL where an id has no token.
 void pm_vocabulary_identity(const char *const *spellings, size_t count, char identity[33]);
 
+// How many ids `base` has, if `json` gives them the same tokens and only adds others; else 0. With
+// no `base`, `*count` comes in as its size, and stays if all of `json`'s later ids are added
+// tokens.
+bool pm_tokenizer_common_ids(const char *base, const char *json, int32_t *count, pm_error *err);
+
 bool pm_tokenizer_record_copy(pm_tokenizer_record *to, const pm_tokenizer_record *from,
                               pm_error *err);
 void pm_tokenizer_record_free(pm_tokenizer_record *record);

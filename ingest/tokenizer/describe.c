@@ -58,17 +58,10 @@ static void keep_token(pm_json_writer *writer, const char *key, const pm_tokeniz
     if (spelling) put_token(writer, key, tokenizer, pm_tokenizer_find(tokenizer, spelling));
 }
 
-// Written anew: a model's own tokenizer class would rebuild parts of the tokenizer in its own way.
 static char *write_config(const pm_tokenizer *tokenizer, json_object *config, int32_t end_token,
                           const char *chat_template, pm_error *err) {
     pm_json_writer writer = {0};
-    pm_json_open_object(&writer, NULL);
-    pm_json_put_text(&writer, "tokenizer_class", "PreTrainedTokenizerFast");
-    pm_json_put_bool(&writer, "clean_up_tokenization_spaces", false);
-    pm_json_open_array(&writer, "model_input_names");
-    pm_json_put_text(&writer, NULL, "input_ids");
-    pm_json_put_text(&writer, NULL, "attention_mask");
-    pm_json_close_array(&writer);
+    pm_open_tokenizer_config(&writer);
     put_token(&writer, "bos_token", tokenizer, tokenizer->start_token);
     if (tokenizer->start_token < 0) keep_token(&writer, "bos_token", tokenizer, config);
     put_token(&writer, "eos_token", tokenizer, end_token);

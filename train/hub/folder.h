@@ -23,7 +23,8 @@ typedef struct {
         ours; // saved by pm_save_model: the start and end tokens are those that it was trained with
     bool original; // in the state-spaces format
     pm_tensor_index tensors;
-    pm_manifest manifest; // which they match
+    pm_manifest manifest;            // which they match
+    int64_t first_new_row, new_rows; // of the embedding and the head, for a store's added tokens
 } pm_saved_model;
 
 // Takes a folder, a run's folder (for its model/), or a name in the local Hugging Face cache. Loads
@@ -33,6 +34,12 @@ void pm_saved_model_close(pm_saved_model *saved); // takes NULL
 
 // Refuses a store whose ids do not mean what the model's mean, naming both. `store` is its path.
 bool pm_saved_model_check_tokenizer(const pm_saved_model *saved, const pm_tokenizer_record *record,
+                                    const char *store, pm_error *err);
+
+// The same for a run that starts from the model. It also takes a tokenizer that only adds tokens:
+// `model` grows if it has too few spare rows, and the new tokens' rows load as the mean of the
+// others. `record` gets what it lacks of the model's tokenizer files.
+bool pm_saved_model_adopt_tokenizer(pm_saved_model *saved, pm_tokenizer_record *record,
                                     const char *store, pm_error *err);
 
 // Streams the weights in as fp32. A value that is not finite is refused.

@@ -6,15 +6,15 @@
 #include "common/files.h"
 #include "common/hub_cache.h"
 #include "common/progress.h"
+#include "common/tokenizer_config.h"
 #include "train/hub/config.h"
 #include "train/hub/families/family.h"
 #include "train/hub/folder.h"
+#include "train/hub/new_rows.h"
 
 enum {
     MAX_TOKENIZER_BYTES = 1 << 30,
     BLOCK_NUMBERS = 2048,
-    RELEASED_VOCAB_SIZE = 50277, // GPT-NeoX-20B's, which the state-spaces folders leave out
-    MAX_SPARE_ROWS = 1024,       // more than any rounding up of a vocabulary adds
 };
 
 static bool find_folder(pm_saved_model *saved, pm_error *err) {
@@ -128,7 +128,8 @@ static bool read_tokenizer(pm_saved_model *saved, const pm_config *config, pm_er
     if (!record->json) return true;
     if (!pm_tokenizer_identity(record->json, record->identity, err))
         return pm_fail_at(err, "%s", saved->folder);
-    return read_optional(saved->folder, "tokenizer_config.json", &record->config_json, err);
+    record->config_json = pm_read_tokenizer_config(saved->folder, err);
+    return record->config_json != NULL;
 }
 
 static bool read_folder(pm_saved_model *saved, pm_error *err) {
@@ -164,43 +165,9 @@ void pm_saved_model_close(pm_saved_model *saved) {
     free(saved);
 }
 
-// With no tokenizer to compare, the size is all that there is to go by.
-static bool check_size(const pm_saved_model *saved, const pm_tokenizer_record *record,
-                       const char *store, pm_error *err) {
-    int32_t size = saved->tokenizer.vocab_size;
-    bool released = saved->original && size == RELEASED_VOCAB_SIZE;
-    if (released ? record->vocab_size != size : record->vocab_size + MAX_SPARE_ROWS < size)
-        return pm_fail(
-            err,
-            "%s: its tokenizer, %s, has %d tokens, but %s was made for one of %d. Ingest "
-            "again with %s.",
-            store, record->name, record->vocab_size, saved->name, size,
-            released ? "--tokenizer EleutherAI/gpt-neox-20b" : "the model's tokenizer");
-    pm_note("%s has no tokenizer.json; assuming that it is the store's, %s", saved->name,
-            record->name);
-    return true;
-}
-
-bool pm_saved_model_check_tokenizer(const pm_saved_model *saved, const pm_tokenizer_record *record,
-                                    const char *store, pm_error *err) {
-    const pm_tokenizer_record *own = &saved->tokenizer;
-    if (own->json && record->json && strcmp(own->identity, record->identity) != 0)
-        return pm_fail(
-            err,
-            "%s: made with the tokenizer %s, which differs from the model's (%s). Ingest "
-            "again with --tokenizer %s.",
-            store, record->name, own->name, saved->folder);
-    if (record->vocab_size > saved->model.vocabulary)
-        return pm_fail(err,
-                       "%s: its tokenizer, %s, has %d tokens, but %s knows only %" PRId64
-                       ". Ingest again with the model's tokenizer.",
-                       store, record->name, record->vocab_size, saved->name,
-                       saved->model.vocabulary);
-    return own->json || !record->json || check_size(saved, record, store, err);
-}
-
 bool pm_saved_model_load(const pm_saved_model *saved, pm_flat weights, pm_error *err) {
-    return pm_load_indexed(&saved->tensors, &saved->manifest, weights, err);
+    return pm_load_indexed(&saved->tensors, &saved->manifest, weights, err) &&
+           pm_fill_new_rows(saved, weights, err);
 }
 
 bool pm_saved_model_fingerprint(const pm_saved_model *saved, uint64_t *fingerprint, pm_error *err) {
