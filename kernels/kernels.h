@@ -35,7 +35,8 @@ typedef struct {
 // payload is lost.
 typedef struct {
     void *rounded; // the nearest activations; a tie goes away from zero
-    int16_t *rest; // the low halves of the fp32 bits; unused where activations are fp32
+    int16_t
+        *rest; // the low halves of the fp32 bits; NULL for zeros, and where activations are fp32
 } pm_halves;
 
 // Takes `runs` of `count` values, each `stride` after the one before, and puts them end to end.
@@ -67,7 +68,12 @@ typedef struct {
     bool transpose_a, transpose_b;
     bool fp32_out;   // `out` is fp32 on every device
     bool accumulate; // add to `out`
+    float scale;     // multiplies the product; left out, it is 1. A fused product has none.
 } pm_matmul;
+
+static inline float pm_scale_of(const pm_matmul *op) {
+    return op->scale != 0 ? op->scale : 1;
+}
 
 // Products that a device may run at the same time as the operator that carries them. None of these
 // writes what another reads or writes. There may be none.
@@ -84,11 +90,12 @@ typedef struct {
     float *residual; // [tokens, width]
 } pm_embedding;
 
-// table[ids[t]] += residual[t]
+// table[ids[t] - first_id] += residual[t], for the ids from `first_id` on
 typedef struct {
     int64_t width;
     float *table;
     const float *residual;
+    int64_t first_id;
 } pm_embedding_gradients;
 
 // normed = residual / rms(residual) * weight. Where the sum of squares overflows it is NaN, not 0,
@@ -217,12 +224,15 @@ typedef struct {
 typedef struct {
     int64_t count; // a multiple of PM_PARAMETER_BLOCK
     pm_halves weights;
-    float *momentum, *variance;
+    void *momentum, *variance; // fp32, or bf16
     const float *gradients;
     const uint8_t *decays; // for each block: whether weight decay applies
     const double *gradient_squares;
     float rate, beta1, beta2, epsilon, weight_decay, clip_norm;
-    int64_t step; // from 1, for the bias correction
+    int64_t step;        // from 1, for the bias correction
+    bool bf16_moments;   // rounded as moments.h says, by these two:
+    uint32_t step_key;   // random, and another at every step
+    int64_t first_index; // of these parameters among all
 } pm_adamw;
 
 typedef enum { PM_DEVICE_MEMORY, PM_PINNED_MEMORY } pm_memory_kind;

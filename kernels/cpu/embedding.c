@@ -20,7 +20,9 @@ void pm_cpu_embedding_backward(pm_device *device, const pm_embedding_gradients *
 #pragma omp parallel for
     for (int64_t first = 0; first < width; first += PM_CPU_TILE) {
         for (int64_t token = 0; token < cpu->tokens; token++) {
-            float *to = gradients->table + cpu->ids[token] * width + first;
+            const int64_t row = cpu->ids[token] - gradients->first_id;
+            if (row < 0) continue;
+            float *to = gradients->table + row * width + first;
             const float *from = gradients->residual + token * width + first;
             EACH_LANE(i) to[i] += from[i];
         }

@@ -1,14 +1,15 @@
 // Operators on flat arrays: the optimizer, sums and the carried states' arithmetic.
 #include "kernels/cpu/lanes.h"
+#include "kernels/moments.h"
 
 typedef struct {
     float clip, step_size, variance_correction;
 } adamw_factors;
 
-VECTORISED static void update_block(const pm_adamw *op, adamw_factors factors, int64_t block) {
+VECTORISED static void update_block(const pm_adamw *op, adamw_factors factors, int64_t block,
+                                    float *momentum, float *variance) {
     int64_t first = block * PM_PARAMETER_BLOCK;
-    float *weights = (float *)op->weights.rounded + first, *momentum = op->momentum + first;
-    float *variance = op->variance + first, roots[PM_PARAMETER_BLOCK];
+    float *weights = (float *)op->weights.rounded + first, roots[PM_PARAMETER_BLOCK];
     const float *gradients = op->gradients + first;
     float beta1 = op->beta1, beta2 = op->beta2, epsilon = op->epsilon;
     float kept = op->decays[block] ? 1 - op->rate * op->weight_decay : 1;
@@ -27,6 +28,21 @@ VECTORISED static void update_block(const pm_adamw *op, adamw_factors factors, i
     }
 }
 
+static void update_bf16_block(const pm_adamw *op, adamw_factors factors, int64_t block) {
+    const int64_t first = block * PM_PARAMETER_BLOCK;
+    uint16_t *stored[] = {(uint16_t *)op->momentum + first, (uint16_t *)op->variance + first};
+    float moments[2][PM_PARAMETER_BLOCK];
+    for (int which = 0; which < 2; which++)
+        for (int i = 0; i < PM_PARAMETER_BLOCK; i++)
+            moments[which][i] = pm_widen_moment(stored[which][i]);
+    update_block(op, factors, block, moments[0], moments[1]);
+    for (int i = 0; i < PM_PARAMETER_BLOCK; i++) {
+        const uint32_t noise = pm_rounding_noise(op->step_key, op->first_index + first + i);
+        stored[0][i] = pm_round_moment(moments[0][i], noise);
+        stored[1][i] = pm_round_moment(moments[1][i], noise >> 16);
+    }
+}
+
 void pm_cpu_adamw(pm_device *device, const pm_adamw *op) {
     if (!pm_cpu_if_sound(device) || !isfinite(*op->gradient_squares)) return;
     double clip = op->clip_norm / (sqrt(*op->gradient_squares) + 1e-6);
@@ -36,8 +52,14 @@ void pm_cpu_adamw(pm_device *device, const pm_adamw *op) {
         .variance_correction = (float)(1 / sqrt(1 - pow(op->beta2, (double)op->step))),
     };
 #pragma omp parallel for
-    for (int64_t block = 0; block < op->count / PM_PARAMETER_BLOCK; block++)
-        update_block(op, factors, block);
+    for (int64_t block = 0; block < op->count / PM_PARAMETER_BLOCK; block++) {
+        const int64_t first = block * PM_PARAMETER_BLOCK;
+        if (op->bf16_moments)
+            update_bf16_block(op, factors, block);
+        else
+            update_block(op, factors, block, (float *)op->momentum + first,
+                         (float *)op->variance + first);
+    }
 }
 
 VECTORISED static double sum_part(const float *values, int64_t count, bool squares) {

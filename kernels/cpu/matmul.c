@@ -17,7 +17,7 @@ static void multiply_block(const pm_matmul *op, int64_t row, int64_t rows, int64
     const float *b = op->transpose_b ? pm_cpu_row(op->b, column) : pm_cpu_row(op->b, 0) + column;
     cblas_sgemm(CblasRowMajor, op->transpose_a ? CblasTrans : CblasNoTrans,
                 op->transpose_b ? CblasTrans : CblasNoTrans, (blasint)rows, (blasint)columns,
-                (blasint)op->k, 1, a, (blasint)op->a.pitch, b, (blasint)op->b.pitch,
+                (blasint)op->k, pm_scale_of(op), a, (blasint)op->a.pitch, b, (blasint)op->b.pitch,
                 op->accumulate ? 1 : 0, pm_cpu_row(op->out, row) + column, (blasint)op->out.pitch);
 }
 

@@ -24,12 +24,13 @@ __global__ void gather_kernel(const pm_embedding op, const int32_t *ids, int tok
 // Sums rows of `from`: those that `places` lists, or without it the strip's own range.
 __global__ void __launch_bounds__(MAX_WIDTH / 4, 1)
     add_strips_kernel(const Strip *strips, const int32_t *places, const float *from, float *table,
-                      float *partial_rows, int64_t width) {
+                      float *partial_rows, int64_t width, int64_t first_id) {
     await_turn();
     const Strip strip = strips[blockIdx.x];
     const int column = 4 * threadIdx.x;
-    if (column >= width) return;
-    float *to = (strip.row < 0 ? partial_rows + ~strip.row * width : table + strip.row * width);
+    if (column >= width || (strip.row >= 0 && strip.row < first_id)) return;
+    float *to = (strip.row < 0 ? partial_rows + ~strip.row * width
+                               : table + (strip.row - first_id) * width);
     Floats4 total{};
     if (strip.row >= 0) total = floats4(to + column);
 #pragma unroll 8
@@ -98,7 +99,8 @@ void embedding_backward(pm_device *base, const pm_embedding_gradients *gradients
     const int threads = pm_round_up(gradients->width / 4, WARP);
     launch(device, "embedding gradient", add_strips_kernel, batch.strip_count, threads, 0,
            batch.strips, batch.by_id, gradients->residual, gradients->table, partial_rows,
-           gradients->width);
+           gradients->width, gradients->first_id);
     launch(device, "embedding gradient", add_strips_kernel, batch.total_count, threads, 0,
-           batch.totals, nullptr, partial_rows, gradients->table, nullptr, gradients->width);
+           batch.totals, nullptr, partial_rows, gradients->table, nullptr, gradients->width,
+           gradients->first_id);
 }

@@ -93,7 +93,8 @@ struct Join {
     pm_join op;
     DEV void operator()(int64_t i) const {
         const int64_t at = i / op.count * op.stride + i % op.count;
-        op.to[i] = join_value(static_cast<const bf16 *>(op.from.rounded)[at], op.from.rest[at]);
+        op.to[i] = join_value(static_cast<const bf16 *>(op.from.rounded)[at],
+                              op.from.rest ? op.from.rest[at] : 0);
     }
 };
 

@@ -5,6 +5,7 @@ typedef struct {
     batch_shape batch;
     int64_t width, vocabulary;
     double share_of_one_id;
+    int64_t first_trained_id;
 } embedding_case;
 
 static const embedding_case cases[] = {
@@ -15,6 +16,8 @@ static const embedding_case cases[] = {
     {"text of one token", .batch = {{700}}, .width = 32, .vocabulary = 5, .share_of_one_id = 1},
     {"text dominated by one token", .batch = {{4099}}, .width = 64, .vocabulary = 300,
      .share_of_one_id = 0.9},
+    {"only the last rows trained", .batch = {{900}}, .width = 32, .vocabulary = 5,
+     .first_trained_id = 3},
     {"ids above 65,535", .batch = {{300}}, .width = 32, .vocabulary = 151669},
     {"70,000 documents", .batch = {{2, TIMES(70000)}}, .width = 32, .vocabulary = 1000},
 };
@@ -26,10 +29,12 @@ typedef struct {
 
 static void reference(rig *r, void *tensors) {
     const embedding_tensors *s = tensors;
+    const int64_t first = ((const embedding_case *)r->row)->first_trained_id;
     for (int64_t token = 0; token < r->tokens; token++) {
         for (int64_t i = 0; i < r->limits.width; i++) {
             want_exactly(s->residual, token, i, value_at(s->table, r->ids[token], i));
-            want_more(s->d_table, r->ids[token], i, value_at(s->d_residual, token, i));
+            if (r->ids[token] >= first)
+                want_more(s->d_table, r->ids[token] - first, i, value_at(s->d_residual, token, i));
         }
     }
 }
@@ -40,7 +45,8 @@ static void calls(rig *r, void *tensors) {
     const pm_halves table = rig_split(r, s->split, s->table);
     r->kernels->embedding_forward(r->device, &(pm_embedding){width, table, data_of(s->residual)});
     r->kernels->embedding_backward(
-        r->device, &(pm_embedding_gradients){width, data_of(s->d_table), data_of(s->d_residual)});
+        r->device, &(pm_embedding_gradients){width, data_of(s->d_table), data_of(s->d_residual),
+                                             ((const embedding_case *)r->row)->first_trained_id});
 }
 
 static void embedding(rig *r) {
@@ -56,7 +62,7 @@ static void embedding(rig *r) {
     s.table = rig_floats(r, "table", INPUT, c->vocabulary, c->width);
     s.split = rig_split_tensor(r, s.table);
     s.residual = rig_floats(r, "residual", OUTPUT, PER_TOKEN, c->width);
-    s.d_table = rig_floats(r, "d table", UPDATED, c->vocabulary, c->width);
+    s.d_table = rig_floats(r, "d table", UPDATED, c->vocabulary - c->first_trained_id, c->width);
     s.d_residual = rig_floats(r, "d residual", INPUT, PER_TOKEN, c->width);
     rig_check(r, reference, calls, &s);
 }

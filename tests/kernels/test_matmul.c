@@ -4,6 +4,7 @@ typedef struct {
     const char *name;
     int64_t m, n, k;
     int64_t gap, shift;
+    float scale;
 } matmul_case;
 
 // Each runs with every choice of transposes, output type and accumulation.
@@ -14,6 +15,7 @@ static const matmul_case cases[] = {
     {"aligned", .m = 64, .n = 128, .k = 32},
     {"aligned within wider rows", .m = 40, .n = 48, .k = 64, .gap = 32},
     {"a dt rank of 2", .m = 19, .n = 64, .k = 2, .gap = 32, .shift = 2},
+    {"scaled", .m = 64, .n = 16, .k = 96, .scale = 0.3F},
     {"odd sizes", .m = 33, .n = 17, .k = 51},
     {"odd rows at odd addresses", .m = 7, .n = 13, .k = 29, .gap = 3, .shift = 1},
     {"a sum over 4099 tokens", .m = 8, .n = 6, .k = 4099},
@@ -33,7 +35,7 @@ static void reference(rig *r, void *tensors) {
             for (int64_t k = 0; k < p->op.k; k++) {
                 double a = p->op.transpose_a ? value_at(p->a, k, i) : value_at(p->a, i, k);
                 double b = p->op.transpose_b ? value_at(p->b, j, k) : value_at(p->b, k, j);
-                want_more(p->out, i, j, a * b);
+                want_more(p->out, i, j, a * b * (p->op.scale != 0 ? p->op.scale : 1));
             }
         }
     }
@@ -54,7 +56,7 @@ enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2, FP32_OUT = 4, ACCUMULATE = 8, ALL_CHOIC
 static product product_of(rig *r, const matmul_case *c, int choices) {
     product p = {.op = {"test", c->m, c->n, c->k, .transpose_a = choices & TRANSPOSE_A,
                         .transpose_b = choices & TRANSPOSE_B, .fp32_out = choices & FP32_OUT,
-                        .accumulate = choices & ACCUMULATE}};
+                        .accumulate = choices & ACCUMULATE, .scale = c->scale}};
     p.a = operand(r, c, p.op.transpose_a ? "a transposed" : "a", c->m, c->k, p.op.transpose_a);
     p.b = operand(r, c, p.op.transpose_b ? "b transposed" : "b", c->k, c->n, p.op.transpose_b);
     p.out = rig_tensor(r, (tensor){"out", sum_role(p.op.accumulate),
@@ -132,7 +134,7 @@ static void grouped(rig *r) {
         for (; g.count < PM_MOST_PRODUCTS && c->sides[g.count][0]; g.count++) {
             const int64_t *sides = c->sides[g.count];
             const int64_t k = *kind & TRANSPOSE_A ? c->k : pm_round_up(c->k, 8); // aligned rows
-            const matmul_case one = {c->name, sides[0], sides[1], k, c->gap, c->shift};
+            const matmul_case one = {c->name, sides[0], sides[1], k, c->gap, c->shift, 0};
             const bool adds = *kind & FP32_OUT && g.count % 2 == 0;
             rig_skip_if_large(one.m * one.n * one.k / 64);
             g.each[g.count] = product_of(r, &one, *kind | (adds ? ACCUMULATE : 0));

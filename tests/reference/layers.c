@@ -29,7 +29,7 @@ matrix columns_from(matrix whole, int64_t first) {
 matrix find_tensor(const context *c, pm_tensor_role role, int64_t block, const char *name) {
     for (int64_t index = 0; index < pm_model_tensor_count(c->model); index++) {
         const pm_tensor found = pm_model_tensor(c->model, index);
-        if (found.role == role && found.block == block &&
+        if (found.part == PM_BASE && found.role == role && found.block == block &&
             (!name || strcmp(found.spec.name, name) == 0))
             return (matrix){c->weights + found.offset, c->gradients + found.offset,
                             found.count / found.spec.shape[0]};

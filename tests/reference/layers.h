@@ -61,6 +61,11 @@ typedef struct {
 convolution convolve(context *c, int64_t block, matrix x, int64_t channels);
 void convolve_back(const context *c, const convolution *k);
 
+// LoRA, by its definition: makes the context's base weights those that the adapters give, and
+// afterwards takes their gradients back to the adapters' in `gradients`.
+void apply_adapters(const context *c);
+void adapters_back(const context *c, double *gradients);
+
 // A kind of block. `run` gives the output, and returns what `back` needs.
 typedef struct {
     const pm_block_kind *kind;

@@ -58,7 +58,8 @@ double reference_loss(const pm_model *model, const double *weights, const pm_doc
     const int64_t blocks = pm_model_blocks(model);
     const matrix flat = zeros(&c, 1, flat_count);
     c.weights = memcpy(flat.value, weights, (size_t)flat_count * sizeof(double));
-    c.gradients = outputs.gradients ? outputs.gradients : flat.gradient;
+    c.gradients = outputs.gradients && !model->lora.rank ? outputs.gradients : flat.gradient;
+    apply_adapters(&c);
     const matrix table = find_tensor(&c, PM_EMBEDDING, -1, NULL);
     const matrix head = model->untied_head ? find_tensor(&c, PM_HEAD, blocks, NULL) : table;
     const matrix gain = find_tensor(&c, PM_LAST_NORM, blocks, NULL);
@@ -91,6 +92,7 @@ double reference_loss(const pm_model *model, const double *weights, const pm_doc
         for (int64_t t = 0; t < c.length; t++)
             for (int64_t i = 0; i < width; i++)
                 GRADIENT(table, document->ids[t], i) += GRADIENT(embedded, t, i);
+        adapters_back(&c, outputs.gradients);
     }
     release_all(&c);
     return total;

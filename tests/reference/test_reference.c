@@ -39,16 +39,19 @@ static void check_tensor(trial *t, const pm_tensor *tensor, const double *gradie
 static void gradients_match_finite_differences(void **state) {
     (void)state;
     pm_random random = pm_random_start(3, 0);
-    for (size_t sample = 0; sample < sample_models(); sample++) {
+    for (size_t turn = 0; turn < sample_models() + 2; turn++) {
+        const bool adapted = turn >= sample_models();
+        const size_t sample = turn % sample_models();
         pm_model model = sample_model(sample);
         model.untied_head = sample % 2;
+        if (adapted) model = with_adapters(model, 2, 20);
         trial t = trial_of(model, (int64_t[]){12, 0});
         mask_targets(&t, 0, 2, 4);
         double *gradients = test_calloc((size_t)pm_model_flat_count(&model), sizeof *gradients);
         reference_loss(&model, t.weights, t.documents, (reference_outputs){.gradients = gradients});
         for (int64_t index = 0; index < pm_model_tensor_count(&model); index++) {
             const pm_tensor tensor = pm_model_tensor(&model, index);
-            for (int repeat = 0; repeat < 2; repeat++)
+            for (int repeat = 0; tensor.zone == PM_TRAINED && repeat < 2; repeat++)
                 check_tensor(&t, &tensor, gradients, &random);
         }
         test_free(gradients);

@@ -8,7 +8,7 @@
 #include "train/hub/families/family.h"
 
 static pm_update update_at(int64_t step, double rate) {
-    return (pm_update){rate, 0.9, 0.95, 1e-8, 0.1, 0.5, step};
+    return (pm_update){rate, 0.9, 0.95, 1e-8, 0.1, 0.5, .step = step};
 }
 
 static pm_step_result take_step(pm_engine *engine, const trial *t, pm_update update) {
@@ -116,6 +116,63 @@ static void two_runs_give_the_same_bits(void **state) {
     trial_free(&t);
 }
 
+// With no gradient, a variance decays by 1/1000 a step, which rounding to nearest would undo.
+static double mean_variance_left(pm_device *device, int64_t steps, uint64_t seed, float **values) {
+    trial t = trial_of(small_model(), (int64_t[]){2, 0});
+    mask_targets(&t, 0, 0, 2);
+    pm_engine *engine =
+        open_engine(device, &t, (pm_engine_options){.training = true, .bf16_moments = true});
+    const pm_tensor in_proj = pm_model_tensor(&t.model, 2);
+    float *start = test_malloc((size_t)in_proj.count * sizeof *start);
+    for (int64_t i = 0; i < in_proj.count; i++) start[i] = 1.5F;
+    pm_error err;
+    assert_ok(pm_engine_write(engine, PM_VARIANCE, in_proj.offset, in_proj.count, start, &err),
+              &err);
+    for (int64_t step = 1; step <= steps; step++)
+        take_step(engine, &t, (pm_update){0, 0.9, 0.999, 1e-8, 0, 0, step, seed});
+    *values = read_flat(engine, &t, PM_VARIANCE);
+    double sum = 0;
+    for (int64_t i = 0; i < in_proj.count; i++) sum += (*values)[in_proj.offset + i];
+    test_free(start);
+    pm_engine_close(engine);
+    trial_free(&t);
+    return sum / 1.5 / (double)in_proj.count;
+}
+
+static void bf16_moments_lose_no_small_change_in_the_mean(void **state) {
+    const int64_t steps = small_only() ? 2 : 20;
+    const pm_model model = small_model();
+    const size_t bytes = (size_t)pm_model_flat_count(&model) * sizeof(float);
+    float *values[3];
+    for (int run = 0; run < 3; run++)
+        assert_close(mean_variance_left(device_of(state), steps, run / 2, &values[run]),
+                     pow(0.999, (double)steps), 1.3e-4 * sqrt((double)steps));
+    assert_memory_equal(values[0], values[1], bytes);
+    assert_memory_not_equal(values[0], values[2], bytes);
+    for (int run = 0; run < 3; run++) free(values[run]);
+}
+
+static void bf16_moments_are_those_of_fp32_rounded(void **state) {
+    trial t = trial_of(small_model(), (int64_t[]){12, 7, 0});
+    float *got[2][3];
+    for (int narrow = 0; narrow < 2; narrow++) {
+        const pm_engine_options options = {.training = true, .bf16_moments = narrow};
+        pm_engine *engine = open_engine(device_of(state), &t, options);
+        take_step(engine, &t, update_at(1, 1e-30)); // so that both see the same gradients again
+        take_step(engine, &t, update_at(2, 1e-2));
+        for (pm_flat_buffer buffer = PM_WEIGHTS; buffer <= PM_VARIANCE; buffer++)
+            got[narrow][buffer] = read_flat(engine, &t, buffer);
+        pm_engine_close(engine);
+    }
+    for (pm_flat_buffer buffer = PM_WEIGHTS; buffer <= PM_VARIANCE; buffer++) {
+        assert_tensors_close(&t.model, got[1][buffer], got[0][buffer],
+                             buffer == PM_WEIGHTS ? 3e-4 : 6e-3, "bf16 moments");
+        free(got[0][buffer]);
+        free(got[1][buffer]);
+    }
+    trial_free(&t);
+}
+
 static void misuse_is_refused_and_harms_nothing(void **state) {
     pm_device *device = device_of(state);
     trial t = trial_of(small_model(), (int64_t[]){4, 4, 0});
@@ -152,6 +209,8 @@ int main(void) {
         ON_BOTH_DEVICES(the_first_update_is_adamw_and_the_next_step_sees_it),
         ON_BOTH_DEVICES(a_step_that_is_not_finite_changes_nothing),
         ON_BOTH_DEVICES(two_runs_give_the_same_bits),
+        ON_BOTH_DEVICES(bf16_moments_lose_no_small_change_in_the_mean),
+        ON_BOTH_DEVICES(bf16_moments_are_those_of_fp32_rounded),
         ON_BOTH_DEVICES(misuse_is_refused_and_harms_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, close_devices);

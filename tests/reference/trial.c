@@ -66,6 +66,18 @@ static pm_model mixed_model(const char *pattern, bool gated) {
     return model;
 }
 
+pm_model with_adapters(pm_model model, int64_t rank, int64_t added_rows) {
+    model.lora = (pm_lora){.rank = rank, .alpha = 3, .added_rows = added_rows};
+    pm_lora targets = model.lora;
+    for (int64_t index = 0; index < pm_model_tensor_count(&model); index++) {
+        const pm_tensor tensor = pm_model_tensor(&model, index);
+        if (tensor.role == PM_IN_BLOCK && pm_is_matrix(&tensor.spec))
+            targets.targets[pm_model_kind_at(&model, tensor.block)] |= 1 << tensor.slot;
+    }
+    model.lora = targets;
+    return model;
+}
+
 size_t sample_models(void) {
     return small_only() ? 2 : 3;
 }
@@ -86,9 +98,10 @@ static double enliven(const pm_tensor *tensor, double published, pm_random *rand
     const double noise = pm_random_unit(random) - 0.5;
     const char *name = tensor->spec.name;
     if (tensor->spec.start == pm_start_ones) return published + noise;
+    if (tensor->part == PM_LORA_B) return noise / 2;
     if (strstr(name, "A_log")) return published - 2 + noise;
     if (tensor->spec.start == pm_start_time_step) return published + 2;
-    if (strstr(name, "x_proj")) return 5 * published;
+    if (strstr(name, "x_proj") && tensor->part == PM_BASE) return 5 * published;
     if (tensor->role == PM_EMBEDDING || tensor->role == PM_HEAD) return 8 * published;
     return published;
 }
@@ -160,7 +173,8 @@ pm_engine *open_engine(pm_device *device, const trial *t, pm_engine_options opti
 }
 
 float *read_flat(pm_engine *engine, const trial *t, pm_flat_buffer buffer) {
-    const int64_t count = pm_model_flat_count(&t->model);
+    const int64_t count =
+        buffer == PM_WEIGHTS ? pm_model_flat_count(&t->model) : pm_model_trained_count(&t->model);
     float *values = zeroed(count, sizeof *values);
     pm_error err;
     assert_ok(pm_engine_read(engine, buffer, 0, count, values, &err), &err);
@@ -180,7 +194,8 @@ outcome reference_outcome(const trial *t) {
     for (int64_t i = 0; i < t->tokens; i++) score.targets += t->targets[i] >= 0;
     const double scale = 1 / (double)PM_MAX(score.targets, 1);
     double squares = 0;
-    for (int64_t i = 0; i < count; i++) squares += gradients[i] * gradients[i];
+    for (int64_t i = 0, end = pm_model_trained_count(&t->model); i < end; i++)
+        squares += gradients[i] * gradients[i];
     const outcome o = {{.score = score, .gradient_norm = scale * sqrt(squares)},
                        as_floats(gradients, count, scale),
                        as_floats(losses, t->tokens, 1)};
@@ -191,11 +206,12 @@ outcome reference_outcome(const trial *t) {
 
 // Nothing zeroes the gradients between steps, so a step must overwrite every one.
 static void spoil_gradients(pm_engine *engine, const pm_model *model) {
-    const int64_t count = pm_model_flat_count(model);
+    const int64_t count = pm_model_trained_count(model);
     float *values = zeroed(count, sizeof *values);
     for (int64_t index = 0; index < pm_model_tensor_count(model); index++) {
         const pm_tensor tensor = pm_model_tensor(model, index);
-        for (int64_t i = 0; i < tensor.count; i++) values[tensor.offset + i] = NAN;
+        for (int64_t i = 0; tensor.zone == PM_TRAINED && i < tensor.count; i++)
+            values[tensor.offset + i] = NAN;
     }
     pm_error err;
     assert_ok(pm_engine_write(engine, PM_GRADIENTS, 0, count, values, &err), &err);
@@ -234,6 +250,7 @@ void assert_tensors_close(const pm_model *model, const float *got, const float *
                           double tolerance, const char *what) {
     for (int64_t index = 0; index < pm_model_tensor_count(model); index++) {
         const pm_tensor tensor = pm_model_tensor(model, index);
+        if (tensor.zone != PM_TRAINED) continue;
         const int64_t end = tensor.offset + tensor.count;
         double error = 0, size = 0;
         for (int64_t i = tensor.offset; i < end; i++) {

@@ -35,6 +35,7 @@ pm_model small_model(void); // 2 layers of width 32, vocabulary 40
 // any model is tested on each.
 size_t sample_models(void);
 pm_model sample_model(size_t index);
+pm_model with_adapters(pm_model model, int64_t rank, int64_t added_rows); // on every matrix
 
 // Weights under which states are large and last long, so that a fault in them shows. Tokens are
 // random, and all but each document's last have a target. `lengths` ends with 0.
@@ -57,7 +58,7 @@ outcome run_step(pm_engine *engine, const trial *t); // its gradients, then an e
 outcome engine_outcome(pm_device *device, const trial *t, pm_engine_options options);
 void outcome_free(outcome *o);
 
-// Compares every tensor on its own: |got - want| <= tolerance |want|, and gaps hold zeros.
+// Compares every trained tensor on its own: |got - want| <= tolerance |want|, and gaps hold zeros.
 void assert_tensors_close(const pm_model *model, const float *got, const float *want,
                           double tolerance, const char *what);
 double rounding_of(const pm_device *device); // the tolerance for gradients

@@ -102,7 +102,7 @@ static bool submit(session *s, pm_engine *engine, size_t recipe, pm_error *err) 
         documents[i] = (pm_document){lengths[i], ids, ids + 1};
         ids += lengths[i];
     }
-    const pm_update update = {1e-5, 0.9, 0.95, 1e-8, 0.1, 1, 1};
+    const pm_update update = {1e-5, 0.9, 0.95, 1e-8, 0.1, 1, .step = 1};
     ok = documents && find_amounts(s, lengths, workload.count, &s->seen[recipe], err) &&
          pm_engine_submit(engine, documents, workload.count, &update, err);
     free(lengths);

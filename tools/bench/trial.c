@@ -18,7 +18,8 @@ typedef struct {
 
 // Whether two tensors start alike: all the norms do, and one tensor in all blocks of a kind.
 static bool alike(const pm_model *model, const pm_tensor *a, const pm_tensor *b) {
-    return a->slot == b->slot && a->count == b->count && a->spec.start == b->spec.start &&
+    return a->slot == b->slot && a->part == b->part && a->count == b->count &&
+           a->spec.start == b->spec.start &&
            (a->role != PM_IN_BLOCK ||
             pm_model_kind_at(model, a->block) == pm_model_kind_at(model, b->block));
 }
@@ -162,8 +163,7 @@ bool pm_run_trial(const pm_machine *machine, const pm_trial *trial, pm_trial_res
     measure_memory(s.device, result);
     result->plan = *pm_engine_plan(s.engine);
     result->longest_document = s.script.longest_document;
-    result->model_flops =
-        6 * (double)pm_model_product_parameters(&trial->model) * (double)result->tokens;
+    result->model_flops = pm_model_token_flops(&trial->model) * (double)result->tokens;
     ok = !trial->breakdown || profile_step(&s, &result->profile, err);
 done:
     pm_engine_close(s.engine);

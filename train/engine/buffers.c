@@ -17,6 +17,10 @@ int64_t pm_logits_pitch(const pm_model *model) {
     return pm_round_up(model->vocabulary, 64);
 }
 
+int64_t pm_moment_bytes(const pm_engine_options *options) {
+    return options->bf16_moments ? 2 : FLOAT_BYTES;
+}
+
 size_t pm_flow_bytes(const pm_model *model) {
     return (size_t)pm_model_state(model).floats * sizeof(float);
 }
@@ -25,7 +29,7 @@ typedef struct {
     const pm_device *device;
     const pm_model *model;
     bool training;
-    int64_t tokens, head_tokens;
+    int64_t tokens, head_tokens, moment_bytes;
     pm_recompute recompute;
     pm_shards shards;
     pm_array_specs arrays[PM_MOST_KINDS];
@@ -41,20 +45,26 @@ static void *take(table *t, int64_t bytes) {
 }
 
 static void take_parameters(table *t, pm_buffers *b) {
-    const int64_t count = t->shards.count, operand_bytes = (int64_t)t->device->activation_bytes;
-    b->weights.rounded = take(t, count * operand_bytes);
-    if (operand_bytes < FLOAT_BYTES)
-        b->weights.rest = take(t, count * (FLOAT_BYTES - operand_bytes));
-    b->fp32_copies = take(t, pm_model_fp32_count(t->model) * FLOAT_BYTES);
-    if (t->training) b->gradients = take(t, count * FLOAT_BYTES);
+    const pm_model_totals totals = pm_model_totals_of(t->model);
+    const int64_t operand_bytes = (int64_t)t->device->activation_bytes;
+    for (pm_zone zone = 0; zone < PM_ZONES; zone++) {
+        const int64_t count = zone == PM_TRAINED ? t->shards.count : totals.zone_counts[zone];
+        b->weights[zone].rounded = take(t, count * operand_bytes);
+        if (operand_bytes < FLOAT_BYTES && zone != PM_FROZEN_MATRIX)
+            b->weights[zone].rest = take(t, count * (FLOAT_BYTES - operand_bytes));
+    }
+    b->fp32_copies = take(t, totals.small_count * FLOAT_BYTES);
+    if (!t->training) return;
+    b->gradients = take(t, t->shards.count * FLOAT_BYTES);
+    if (t->model->lora.rank) b->unwanted_gradients = take(t, totals.small_count * FLOAT_BYTES);
 }
 
 static void take_optimizer(table *t, pm_buffers *b) {
     if (!t->training) return;
-    b->momentum = take(t, t->shards.count / t->shards.ranks * FLOAT_BYTES);
-    b->variance = take(t, t->shards.count / t->shards.ranks * FLOAT_BYTES);
+    b->momentum = take(t, t->shards.count / t->shards.ranks * t->moment_bytes);
+    b->variance = take(t, t->shards.count / t->shards.ranks * t->moment_bytes);
     b->decays = take(t, t->shards.count / PM_PARAMETER_BLOCK);
-    if (t->shards.ranks > 1) b->gathered = take(t, t->shards.bucket_count * FLOAT_BYTES);
+    if (t->shards.ranks > 1) b->gathered = take(t, t->shards.bucket_count * t->moment_bytes);
 }
 
 // Only training keeps each norm's output.
@@ -75,6 +85,20 @@ static void take_norms(table *t, pm_buffers *b) {
         stage.block.redo = stage.block.is_last ? PM_RECOMPUTE_NONE : t->recompute;
         if (t->stages) t->stages[index] = stage;
     }
+}
+
+// An adapter's own activations are thin, so each block keeps them at every level of recomputation.
+static void take_adapters(table *t) {
+    const int64_t pitch = pm_round_up(t->model->lora.rank, 8);
+    const int64_t bytes = t->tokens * pitch * (int64_t)t->device->activation_bytes;
+    pm_rows d_low[PM_BLOCK_TENSORS] = {0};
+    for (int slot = 0; slot < PM_BLOCK_TENSORS; slot++)
+        for (int64_t index = 0; index < pm_model_blocks(t->model); index++) {
+            if (!(t->model->lora.targets[pm_model_kind_at(t->model, index)] >> slot & 1)) continue;
+            if (!d_low[slot].pitch) d_low[slot] = (pm_rows){take(t, bytes), pitch};
+            const pm_adapter adapter = {.low = {take(t, bytes), pitch}, .d_low = d_low[slot]};
+            if (t->stages) t->stages[index].adapters[slot] = adapter;
+        }
 }
 
 typedef enum { UNUSED, KEPT, SHARED, OVER_LOGITS } home;
@@ -164,6 +188,7 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
                .training = options->training,
                .tokens = plan->micro_tokens,
                .head_tokens = options->head_tokens,
+               .moment_bytes = pm_moment_bytes(options),
                .recompute = plan->recompute,
                .shards = pm_shards_of(model, options->ranks),
                .memory = memory,
@@ -181,6 +206,7 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
 
     const int64_t activations_start = t.used_bytes;
     take_norms(&t, &b);
+    take_adapters(&t);
     take_arrays(&t, KEPT);
     take_arrays(&t, SHARED);
     take_temporaries(&t, &b);

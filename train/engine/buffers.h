@@ -11,19 +11,21 @@ typedef struct {
 typedef struct {
     const pm_block_kind *kind;
     pm_block block;
+    pm_adapter adapters[PM_BLOCK_TENSORS];
     pm_weight norm;
     float *inverse_rms;
     int64_t first_gradient; // the offset of the stage's own in the flat buffer
 } pm_stage;
 
 typedef struct {
-    pm_halves weights;
+    pm_halves weights[PM_ZONES];
     float *fp32_copies; // of the small tensors, which operators read as fp32
     float *gradients;
+    float *unwanted_gradients; // of the small tensors, if they are frozen
 
-    float *momentum, *variance; // this rank's slices, end to end
-    uint8_t *decays;            // for each parameter block
-    float *gathered;            // one bucket of all ranks' optimizer state
+    char *momentum, *variance; // this rank's slices, end to end
+    uint8_t *decays;           // for each parameter block
+    char *gathered;            // one bucket of all ranks' optimizer state
 
     float *residual;  // [tokens, width]; in the backward pass, its gradient
     void *streams[2]; // [tokens, width]: the gradient that one block hands to the next
@@ -50,4 +52,5 @@ pm_buffers pm_place_buffers(const pm_device *device, const pm_engine_options *op
 
 pm_limits pm_limits_of(const pm_model *model, int64_t micro_tokens);
 int64_t pm_logits_pitch(const pm_model *model);
+int64_t pm_moment_bytes(const pm_engine_options *options); // of one value
 size_t pm_flow_bytes(const pm_model *model);

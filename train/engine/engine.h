@@ -28,6 +28,7 @@ extern const char *const pm_recompute_choices[]; // for --recompute
 typedef struct {
     pm_model model;
     bool training;            // false: no gradients and no optimizer
+    bool bf16_moments;        // AdamW's, rounded stochastically
     int64_t step_tokens;      // the most that one call will bring
     int64_t longest_document; // tokens
     int64_t micro_tokens;     // 0: chosen to fit
@@ -58,10 +59,13 @@ pm_engine *pm_engine_open(pm_device *device, const pm_engine_options *options, p
 void pm_engine_close(pm_engine *engine); // takes NULL
 const pm_memory_plan *pm_engine_plan(const pm_engine *engine);
 
-bool pm_engine_initialize(pm_engine *engine, uint64_t seed, pm_error *err); // as published
+// Starts the trained tensors: as published, or with LoRA so that the model is its base, which must
+// have been written by then.
+bool pm_engine_initialize(pm_engine *engine, uint64_t seed, pm_error *err);
 
 // Part of a flat buffer, to or from the host, after all submitted steps. Both wait for the copy.
-// A rank that has no use for what is read passes NULL `values`.
+// All but the weights end with the trained zone. A rank that has no use for what is read passes
+// NULL `values`.
 typedef enum { PM_WEIGHTS, PM_MOMENTUM, PM_VARIANCE, PM_GRADIENTS } pm_flat_buffer;
 
 bool pm_engine_read(pm_engine *engine, pm_flat_buffer buffer, int64_t offset, int64_t count,
@@ -71,7 +75,8 @@ bool pm_engine_write(pm_engine *engine, pm_flat_buffer buffer, int64_t offset, i
 
 typedef struct {
     double rate, beta1, beta2, epsilon, weight_decay, clip_norm;
-    int64_t step; // from 1
+    int64_t step;  // from 1
+    uint64_t seed; // of the rounding of bf16 moments
 } pm_update;
 
 typedef struct {

@@ -14,11 +14,18 @@ typedef struct {
     pm_mark done;
 } pm_queued_step;
 
+typedef struct {
+    void *to;
+    const void *from;
+    size_t bytes;
+} pm_row_copy;
+
 struct pm_engine {
     pm_device *device;
     const pm_kernels *kernels;
     pm_engine_options options;
     pm_model model;
+    pm_model_totals totals;
     pm_memory_plan plan;
     pm_costs costs;
     pm_shards shards;
@@ -27,10 +34,10 @@ struct pm_engine {
     void *memory;
     pm_buffers buffers;
     pm_stage *stages; // [blocks + 1]
-    pm_halves embedding;
-    float *embedding_gradient;
-    pm_weight head;
-    pm_join *joins; // from the weights to their fp32 copies
+    pm_weight embedding, head;
+    pm_halves embedding_table;
+    pm_row_copy added_rows[2]; // into the embedding and an untied head
+    pm_join *joins;            // from the weights to their fp32 copies
     size_t join_count;
 
     int32_t *ids, *targets, *segment_offsets; // the micro-batch being put together
@@ -41,22 +48,28 @@ struct pm_engine {
     pm_queued_step queue[PM_QUEUED_STEPS];
     int64_t submitted, collected;
 
-    bool copies_are_current;    // `buffers.fp32_copies` holds what the weights hold
-    bool has_gradients;         // this step has written to them
-    float gradient_scale;       // one over this step's targets
-    int64_t unsummed_buckets;   // those below this have not been handed to the links
-    const float *gathered_from; // the slice whose bucket `buffers.gathered` holds, or NULL
+    bool copies_are_current;   // see pm_refresh_copies
+    bool has_gradients;        // this step has written to them
+    float gradient_scale;      // one over this step's targets
+    int64_t unsummed_buckets;  // those below this have not been handed to the links
+    const void *gathered_from; // the slice whose bucket `buffers.gathered` holds, or NULL
 };
 
 // weights.c
+typedef struct {
+    pm_halves values;
+    int64_t count; // up to the end of their zone
+} pm_stored_weights;
+
+pm_stored_weights pm_weights_from(const pm_engine *engine, int64_t offset);
 bool pm_bind_weights(pm_engine *engine, pm_error *err);
-void pm_refresh_fp32_copies(pm_engine *engine);
+void pm_refresh_copies(pm_engine *engine);
 
 // network.c. Forward leaves the last norm's output, which pm_head scores.
 void pm_forward(pm_engine *engine, const pm_pass *pass);
 void pm_backward(pm_engine *engine, const pm_pass *pass);
 pm_rows pm_stream_of(const pm_engine *engine, int64_t stage); // the gradient of its norm's output
-void pm_zero_table_gradient(pm_engine *engine, float *gradient); // the embedding's or the head's
+void pm_zero_gradient(pm_engine *engine, const pm_weight *matrix);
 
 // head.c
 void pm_head(pm_engine *engine, const pm_pass *pass);

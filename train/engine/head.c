@@ -77,8 +77,7 @@ void pm_head(pm_engine *engine, const pm_pass *pass) {
             skip_chunk(engine, pass, first, tokens);
         }
     }
-    if (pass->purpose == PM_FOR_GRADIENTS && !written)
-        pm_zero_table_gradient(engine, engine->head.gradient);
+    if (pass->purpose == PM_FOR_GRADIENTS && !written) pm_zero_gradient(engine, &engine->head);
     engine->kernels->sum(engine->device, b->losses, all, false, &b->totals->loss);
     engine->kernels->sum(engine->device, b->hits, all, false, &b->totals->hits);
     engine->kernels->phase(engine->device, NULL);

@@ -66,6 +66,7 @@ static bool mark_decaying_blocks(pm_engine *engine, pm_error *err) {
     if (!decays) return false;
     for (int64_t index = 0; index < pm_model_tensor_count(&engine->model); index++) {
         const pm_tensor tensor = pm_model_tensor(&engine->model, index);
+        if (tensor.zone != PM_TRAINED) continue;
         memset(decays + tensor.offset / PM_PARAMETER_BLOCK, tensor.spec.decays,
                (size_t)pm_ceil_div(tensor.count, PM_PARAMETER_BLOCK));
     }
@@ -93,6 +94,7 @@ pm_engine *pm_engine_open(pm_device *device, const pm_engine_options *options, p
         .kernels = device->kernels,
         .options = *options,
         .model = options->model,
+        .totals = pm_model_totals_of(&options->model),
         .plan = plan,
         .costs = options->costs ? *options->costs : pm_costs_of(&options->model, device->is_gpu),
         .shards = pm_shards_of(&options->model, options->ranks),

@@ -1,5 +1,7 @@
 // Chooses the micro-batch and the recomputation that are fastest in the memory at hand.
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/memory.h"
@@ -102,6 +104,27 @@ static int64_t worthwhile_tokens(pm_recompute recompute) {
     return recompute == PM_RECOMPUTE_NONE ? 6144 : 4096;
 }
 
+// Adds "FLAGS (N GiB)" to the list if the smallest plan of these options fits.
+static void offer(const chooser *c, pm_engine_options options, const char *flags, char *list,
+                  size_t size) {
+    chooser other = *c;
+    other.options = &options;
+    const int64_t tokens = PM_MIN(LEAST_CHOSEN_TOKENS, wanted_tokens(c->device, &options));
+    if (!fits(&other, PM_RECOMPUTE_LAYER, tokens)) return;
+    const size_t used = strlen(list);
+    snprintf(list + used, size - used, "%s%s (from %s)",
+             used ? ", or " : "These would fit: ", flags,
+             pm_show_bytes((double)plan_of(&other, PM_RECOMPUTE_LAYER, tokens).device_bytes).text);
+}
+
+static void offer_smaller_training(const chooser *c, char *list, size_t size) {
+    pm_engine_options narrow = *c->options, adapted = *c->options;
+    narrow.bf16_moments = true;
+    adapted.model.lora = pm_default_lora(&adapted.model, 16);
+    offer(c, narrow, "--moments bf16", list, size);
+    offer(c, adapted, "--lora 16, with --init", list, size);
+}
+
 static bool refuse(const chooser *c, const pm_memory_plan *least, pm_error *err) {
     const pm_engine_options *options = c->options;
     const bool model_fits =
@@ -110,6 +133,9 @@ static bool refuse(const chooser *c, const pm_memory_plan *least, pm_error *err)
         options->training
             ? "Choose a smaller model, or share the optimizer among more GPUs with mpirun"
             : "Choose a device with more memory";
+    char offers[256] = "";
+    if (options->training && !model_fits) offer_smaller_training(c, offers, sizeof offers);
+    if (*offers) way_out = offers;
     if (model_fits)
         way_out = options->micro_tokens > 0 ? "Lower --micro-tokens, or leave it out"
                                             : "Try --recompute auto";

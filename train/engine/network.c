@@ -16,9 +16,9 @@ static void norm_forward(pm_engine *engine, const pm_stage *stage) {
 }
 
 void pm_forward(pm_engine *engine, const pm_pass *pass) {
-    const pm_embedding embedding = {engine->model.width, engine->embedding, pass->residual};
+    const pm_embedding embedding = {engine->model.width, engine->embedding_table, pass->residual};
     engine->kernels->phase(engine->device, pass->purpose == PM_FOR_STATES ? "states" : "forward");
-    pm_refresh_fp32_copies(engine);
+    pm_refresh_copies(engine);
     engine->kernels->load_batch(engine->device, &pass->batch);
     engine->kernels->embedding_forward(engine->device, &embedding);
     const pm_stage *stage = engine->stages;
@@ -53,9 +53,20 @@ static void norm_backward(pm_engine *engine, const pm_pass *pass, int64_t index,
     if (pass->ends_step) pm_gradients_final(engine, stage->first_gradient);
 }
 
-void pm_zero_table_gradient(pm_engine *engine, float *gradient) {
-    const size_t count = (size_t)(engine->model.vocabulary * engine->model.width);
-    engine->kernels->zero(engine->device, gradient, count * sizeof(float));
+void pm_zero_gradient(pm_engine *engine, const pm_weight *matrix) {
+    const size_t count = (size_t)((matrix->outputs - matrix->frozen_rows) * matrix->inputs);
+    if (matrix->gradient)
+        engine->kernels->zero(engine->device, matrix->gradient, count * sizeof(float));
+}
+
+static void embedding_backward(pm_engine *engine, const pm_pass *pass) {
+    const pm_weight *table = &engine->embedding;
+    if (!table->gradient) return;
+    // A tied head has written the table's gradient by now.
+    if (engine->model.untied_head && !pass->accumulate) pm_zero_gradient(engine, table);
+    const pm_embedding_gradients gradients = {engine->model.width, table->gradient, pass->residual,
+                                              table->frozen_rows};
+    engine->kernels->embedding_backward(engine->device, &gradients);
 }
 
 void pm_backward(pm_engine *engine, const pm_pass *pass) {
@@ -68,11 +79,7 @@ void pm_backward(pm_engine *engine, const pm_pass *pass) {
                                   pm_stream_of(engine, index), &deferred);
         norm_backward(engine, pass, index, &deferred);
     }
-    const pm_embedding_gradients embedding = {engine->model.width, engine->embedding_gradient,
-                                              pass->residual};
-    if (engine->model.untied_head && !pass->accumulate)
-        pm_zero_table_gradient(engine, embedding.table);
-    engine->kernels->embedding_backward(engine->device, &embedding);
+    embedding_backward(engine, pass);
     engine->kernels->phase(engine->device, NULL);
     engine->has_gradients = true;
 }

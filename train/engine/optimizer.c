@@ -4,6 +4,8 @@
 // issues them in that order and after all its exchanges of states, however its work was cut.
 #include "train/engine/engine_private.h"
 
+#define ROUNDING_STREAMS (UINT64_C(1) << 62) // apart from those of the data and the starting values
+
 void pm_gradients_final(pm_engine *engine, int64_t offset) {
     while (engine->links && engine->unsummed_buckets > 0) {
         const pm_bucket bucket = pm_bucket_of(&engine->shards, engine->unsummed_buckets - 1);
@@ -30,7 +32,8 @@ void pm_sum_gradients(pm_engine *engine) {
 
 // The links move floats, and only copy them here, so two 16-bit values travel as one.
 static void share_weights(pm_engine *engine, const pm_bucket *bucket) {
-    const pm_halves weights = pm_halves_at(engine->device, engine->buffers.weights, bucket->start);
+    const pm_halves weights =
+        pm_halves_at(engine->device, engine->buffers.weights[PM_TRAINED], bucket->start);
     const int64_t floats = bucket->slice_count / (weights.rest ? 2 : 1);
     engine->links->start_all_gather(engine->links, weights.rounded, floats);
     if (weights.rest) engine->links->start_all_gather(engine->links, (void *)weights.rest, floats);
@@ -38,23 +41,29 @@ static void share_weights(pm_engine *engine, const pm_bucket *bucket) {
 
 void pm_apply_update(pm_engine *engine, const pm_update *update) {
     const pm_buffers *b = &engine->buffers;
+    const int64_t moment_bytes = pm_moment_bytes(&engine->options);
+    pm_random random = pm_random_start(update->seed, ROUNDING_STREAMS + (uint64_t)update->step);
+    const uint32_t step_key = (uint32_t)pm_random_next(&random);
     for (int64_t index = 0; index < engine->shards.buckets; index++) {
         const pm_bucket bucket = pm_bucket_of(&engine->shards, index);
-        const pm_adamw op = {.count = bucket.slice_count,
-                             .weights =
-                                 pm_halves_at(engine->device, b->weights, bucket.slice_start),
-                             .momentum = b->momentum + bucket.moment_start,
-                             .variance = b->variance + bucket.moment_start,
-                             .gradients = b->gradients + bucket.slice_start,
-                             .decays = b->decays + bucket.slice_start / PM_PARAMETER_BLOCK,
-                             .gradient_squares = &b->totals->gradient_squares,
-                             .rate = (float)update->rate,
-                             .beta1 = (float)update->beta1,
-                             .beta2 = (float)update->beta2,
-                             .epsilon = (float)update->epsilon,
-                             .weight_decay = (float)update->weight_decay,
-                             .clip_norm = (float)update->clip_norm,
-                             .step = update->step};
+        const pm_adamw op = {
+            .count = bucket.slice_count,
+            .weights = pm_halves_at(engine->device, b->weights[PM_TRAINED], bucket.slice_start),
+            .momentum = b->momentum + bucket.moment_start * moment_bytes,
+            .variance = b->variance + bucket.moment_start * moment_bytes,
+            .gradients = b->gradients + bucket.slice_start,
+            .decays = b->decays + bucket.slice_start / PM_PARAMETER_BLOCK,
+            .gradient_squares = &b->totals->gradient_squares,
+            .rate = (float)update->rate,
+            .beta1 = (float)update->beta1,
+            .beta2 = (float)update->beta2,
+            .epsilon = (float)update->epsilon,
+            .weight_decay = (float)update->weight_decay,
+            .clip_norm = (float)update->clip_norm,
+            .step = update->step,
+            .bf16_moments = engine->options.bf16_moments,
+            .step_key = step_key,
+            .first_index = bucket.slice_start};
         engine->kernels->adamw(engine->device, &op);
         if (engine->links) share_weights(engine, &bucket);
     }

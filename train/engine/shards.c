@@ -8,8 +8,8 @@ enum { MOST_BUCKET_COUNT = 1 << 26 }; // keeps every count far below MPI's limit
 pm_shards pm_shards_of(const pm_model *model, const pm_ranks *ranks) {
     pm_shards shards = {.ranks = pm_ranks_count(ranks), .rank = pm_ranks_index(ranks)};
     const int64_t unit = (int64_t)shards.ranks * PM_PARAMETER_BLOCK;
-    const int64_t layer = PM_MIN(pm_model_layer_count(model), MOST_BUCKET_COUNT);
-    shards.count = pm_round_up(pm_model_flat_count(model), unit);
+    const int64_t layer = PM_MIN(pm_model_totals_of(model).layer_count, MOST_BUCKET_COUNT);
+    shards.count = pm_round_up(pm_model_trained_count(model), unit);
     shards.bucket_count = pm_ranks_launched(ranks) ? pm_round_up(layer, unit) : shards.count;
     shards.buckets = pm_ceil_div(shards.count, shards.bucket_count);
     return shards;

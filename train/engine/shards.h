@@ -10,7 +10,7 @@
 
 typedef struct {
     int ranks, rank;
-    int64_t count; // the flat count, rounded up so that slices are whole parameter blocks
+    int64_t count; // the trained count, rounded up so that slices are whole parameter blocks
     int64_t bucket_count, buckets;
 } pm_shards;
 

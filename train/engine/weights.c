@@ -1,32 +1,52 @@
-// Gives every stage its weights, and keeps the fp32 copies of the small ones current.
+// Gives every stage its weights, and keeps current what is derived from them: the fp32 copies of
+// the small ones, and the added tokens' rows in a frozen table.
 #include <stdlib.h>
 
 #include "common/memory.h"
 #include "train/engine/engine_private.h"
 
-static pm_weight *weight_of(pm_engine *engine, const pm_tensor *tensor) {
-    if (tensor->role == PM_EMBEDDING || tensor->role == PM_HEAD) return &engine->head;
-    pm_stage *stage = &engine->stages[tensor->block];
-    return tensor->role == PM_IN_BLOCK ? &stage->block.weights[tensor->slot] : &stage->norm;
+pm_stored_weights pm_weights_from(const pm_engine *engine, int64_t offset) {
+    const int64_t *counts = engine->totals.zone_counts;
+    pm_zone zone = PM_TRAINED;
+    for (; zone + 1 < PM_ZONES && offset >= counts[zone]; zone++) offset -= counts[zone];
+    return (pm_stored_weights){pm_halves_at(engine->device, engine->buffers.weights[zone], offset),
+                               counts[zone] - offset};
 }
 
-// The embedding is also the head, until an untied one follows.
+static pm_weight *weight_of(pm_engine *engine, const pm_tensor *tensor) {
+    if (tensor->role == PM_EMBEDDING) return &engine->embedding;
+    if (tensor->role == PM_HEAD) return &engine->head;
+    pm_stage *stage = &engine->stages[tensor->block];
+    if (tensor->role != PM_IN_BLOCK) return &stage->norm;
+    if (tensor->part == PM_LORA_A) return &stage->adapters[tensor->slot].a;
+    if (tensor->part == PM_LORA_B) return &stage->adapters[tensor->slot].b;
+    return &stage->block.weights[tensor->slot];
+}
+
 static void bind(pm_engine *engine, const pm_tensor *tensor) {
-    const pm_buffers *b = &engine->buffers;
-    const pm_halves values = pm_halves_at(engine->device, b->weights, tensor->offset);
-    const int64_t inputs = tensor->count / tensor->spec.shape[0];
+    const pm_halves values = pm_weights_from(engine, tensor->offset).values;
+    const int64_t rows = tensor->spec.shape[0], inputs = tensor->count / rows;
+    float *gradients = tensor->zone == PM_TRAINED ? engine->buffers.gradients : NULL;
     pm_weight *weight = weight_of(engine, tensor);
-    *weight = (pm_weight){.operand = {values.rounded, inputs},
-                          .outputs = tensor->spec.shape[0],
-                          .inputs = inputs,
-                          .names = tensor->spec.products,
-                          .gradient = b->gradients ? b->gradients + tensor->offset : NULL};
-    if (tensor->role == PM_EMBEDDING) {
-        engine->embedding = values;
-        engine->embedding_gradient = weight->gradient;
+    if (tensor->part != PM_ADDED_ROWS)
+        *weight = (pm_weight){.operand = {values.rounded, inputs},
+                              .outputs = rows,
+                              .inputs = inputs,
+                              .names = tensor->spec.products};
+    weight->gradient = gradients ? gradients + tensor->offset : NULL;
+    weight->frozen_rows = weight->outputs - rows;
+
+    if (tensor->role == PM_EMBEDDING && tensor->part == PM_BASE) engine->embedding_table = values;
+    if (tensor->part == PM_ADDED_ROWS)
+        engine->added_rows[tensor->role == PM_HEAD] =
+            (pm_row_copy){pm_rows_at(engine->device, weight->operand, weight->frozen_rows, 0).data,
+                          values.rounded, (size_t)tensor->count * engine->device->activation_bytes};
+    if (tensor->part == PM_LORA_B) {
+        pm_stage *stage = &engine->stages[tensor->block];
+        stage->adapters[tensor->slot].scale =
+            engine->model.lora.alpha / (float)engine->model.lora.rank;
+        stage->block.weights[tensor->slot].adapter = &stage->adapters[tensor->slot];
     }
-    if (weight != &engine->head && tensor->role != PM_IN_BLOCK)
-        engine->stages[tensor->block].first_gradient = tensor->offset;
 }
 
 static int like_with_like(const void *left, const void *right, void *model) {
@@ -40,10 +60,11 @@ static int like_with_like(const void *left, const void *right, void *model) {
 
 // One join takes a tensor from all the blocks that have it at even distances, since a launch for
 // each would cost a small step several percent.
-static void plan_joins(pm_engine *engine, pm_tensor *small, size_t count) {
+static void bind_small(pm_engine *engine, pm_tensor *small, size_t count) {
     qsort_r(small, count, sizeof *small, like_with_like, &engine->model);
-    float *copy = engine->buffers.fp32_copies;
+    const pm_buffers *b = &engine->buffers;
     pm_join *join = NULL;
+    int64_t used = 0;
     for (const pm_tensor *tensor = small; tensor < small + count; tensor++) {
         const int64_t room = pm_round_up(tensor->count, PM_PARAMETER_BLOCK);
         const int64_t stride = join ? tensor->offset - tensor[-1].offset : 0;
@@ -53,12 +74,13 @@ static void plan_joins(pm_engine *engine, pm_tensor *small, size_t count) {
             join->stride = stride;
         } else {
             join = &engine->joins[engine->join_count++];
-            *join = (pm_join){copy,
-                              pm_halves_at(engine->device, engine->buffers.weights, tensor->offset),
+            *join = (pm_join){b->fp32_copies + used, pm_weights_from(engine, tensor->offset).values,
                               room, 1, 0};
         }
-        weight_of(engine, tensor)->fp32 = copy;
-        copy += room;
+        pm_weight *weight = weight_of(engine, tensor);
+        weight->fp32 = b->fp32_copies + used;
+        if (b->unwanted_gradients) weight->gradient = b->unwanted_gradients + used;
+        used += room;
     }
 }
 
@@ -68,18 +90,28 @@ bool pm_bind_weights(pm_engine *engine, pm_error *err) {
     pm_tensor *small = engine->joins ? pm_allocate((size_t)count, sizeof *small, err) : NULL;
     if (!small) return false;
     size_t small_count = 0;
-    for (int64_t index = 0; index < count; index++) {
+    for (int64_t index = 0, trained_end = 0; index < count; index++) {
         const pm_tensor tensor = pm_model_tensor(&engine->model, index);
         bind(engine, &tensor);
+        if (tensor.role == PM_BLOCK_NORM || tensor.role == PM_LAST_NORM)
+            engine->stages[tensor.block].first_gradient = trained_end;
+        if (tensor.zone == PM_TRAINED)
+            trained_end = pm_round_up(tensor.offset + tensor.count, PM_PARAMETER_BLOCK);
         if (!pm_is_matrix(&tensor.spec)) small[small_count++] = tensor;
     }
-    plan_joins(engine, small, small_count);
+    if (!engine->model.untied_head) engine->head = engine->embedding;
+    bind_small(engine, small, small_count);
     free(small);
     return true;
 }
 
-void pm_refresh_fp32_copies(pm_engine *engine) {
-    for (size_t i = 0; !engine->copies_are_current && i < engine->join_count; i++)
+void pm_refresh_copies(pm_engine *engine) {
+    if (engine->copies_are_current) return;
+    for (size_t i = 0; i < engine->join_count; i++)
         engine->kernels->join(engine->device, &engine->joins[i]);
+    for (size_t i = 0; i < PM_COUNT(engine->added_rows); i++) {
+        const pm_row_copy *rows = &engine->added_rows[i];
+        if (rows->bytes) engine->kernels->copy(engine->device, rows->to, rows->from, rows->bytes);
+    }
     engine->copies_are_current = true;
 }

@@ -52,13 +52,24 @@ typedef struct {
 
 // ---- What a block is given
 
+typedef struct pm_adapter pm_adapter;
+
 typedef struct {
     pm_rows operand; // a matrix, for linear.h
     int64_t outputs, inputs;
     pm_product_names names;
     const float *fp32; // any other tensor
+    // A frozen matrix has none. Operators write that of any other frozen tensor to no effect.
     float *gradient;
+    int64_t frozen_rows;       // of a matrix, before those that `gradient` covers
+    const pm_adapter *adapter; // or NULL
 } pm_weight;
+
+struct pm_adapter {
+    pm_weight a, b;
+    float scale;
+    pm_rows low, d_low; // [tokens, rank]: scale x A^T, and the gradient of x A^T
+};
 
 // Bound once, when the engine opens.
 typedef struct {

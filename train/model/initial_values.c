@@ -5,6 +5,11 @@
 #include "common/threads.h"
 #include "train/model/tensors.h"
 
+double pm_start_zeros(const pm_tensor_spec *tensor, int64_t element, pm_random *random) {
+    (void)tensor, (void)element, (void)random;
+    return 0;
+}
+
 double pm_start_ones(const pm_tensor_spec *tensor, int64_t element, pm_random *random) {
     (void)tensor, (void)element, (void)random;
     return 1;

@@ -4,11 +4,33 @@ pm_linear pm_linear_of(const pm_pass *pass, const pm_weight *weight, pm_rows x) 
     return (pm_linear){pass, weight, x, pass->batch.tokens, pass->accumulate};
 }
 
-static void run(const pm_linear *linear, const pm_matmul *op) {
-    linear->pass->device->kernels->matmul(linear->pass->device, op);
+static void run(const pm_linear *linear, pm_matmul op) {
+    linear->pass->device->kernels->matmul(linear->pass->device, &op);
 }
 
-pm_matmul pm_linear_forward_product(const pm_linear *linear, pm_rows y) {
+// An adapter is two linear layers in a row: `down` to its rank, and `up` from there.
+static pm_linear down_of(const pm_linear *linear) {
+    pm_linear down = *linear;
+    down.weight = &linear->weight->adapter->a;
+    return down;
+}
+
+static pm_linear up_of(const pm_linear *linear) {
+    pm_linear up = *linear;
+    up.weight = &linear->weight->adapter->b;
+    up.x = linear->weight->adapter->low;
+    return up;
+}
+
+// ---- Forward
+
+// Where a product's result goes.
+typedef struct {
+    pm_rows rows;
+    bool fp32, accumulate;
+} target;
+
+static pm_matmul forward_product(const pm_linear *linear, target y) {
     const pm_weight *w = linear->weight;
     return (pm_matmul){.name = w->names.forward,
                        .m = linear->tokens,
@@ -16,30 +38,62 @@ pm_matmul pm_linear_forward_product(const pm_linear *linear, pm_rows y) {
                        .k = w->inputs,
                        .a = linear->x,
                        .b = w->operand,
-                       .out = y,
-                       .transpose_b = true};
+                       .out = y.rows,
+                       .transpose_b = true,
+                       .fp32_out = y.fp32,
+                       .accumulate = y.accumulate};
+}
+
+static void adapter_forward(const pm_linear *linear, target y) {
+    const pm_linear down = down_of(linear), up = up_of(linear);
+    pm_matmul to_rank = forward_product(&down, (target){.rows = up.x});
+    to_rank.scale = linear->weight->adapter->scale;
+    run(linear, to_rank);
+    run(linear, forward_product(&up, y));
+}
+
+// The adapter goes first, here and in backward. The large product then adds to its result for
+// almost nothing, and the sum is rounded once at its own size.
+static void forward(const pm_linear *linear, target y) {
+    if (linear->weight->adapter) {
+        adapter_forward(linear, y);
+        y.accumulate = true;
+    }
+    run(linear, forward_product(linear, y));
 }
 
 void pm_linear_forward(const pm_linear *linear, pm_rows y) {
-    const pm_matmul op = pm_linear_forward_product(linear, y);
-    run(linear, &op);
+    forward(linear, (target){.rows = y});
 }
 
 void pm_linear_forward_fp32(const pm_linear *linear, pm_rows y) {
-    pm_matmul op = pm_linear_forward_product(linear, y);
-    op.fp32_out = true;
-    run(linear, &op);
+    forward(linear, (target){y, .fp32 = true});
 }
 
 void pm_linear_into_residual(const pm_linear *linear, const pm_block *block) {
     const pm_pass *pass = linear->pass;
     if (pass->purpose == PM_FOR_STATES && block->is_last) return;
-    pm_matmul op = pm_linear_forward_product(linear, (pm_rows){pass->residual, pass->model->width});
-    op.fp32_out = op.accumulate = true;
-    run(linear, &op);
+    forward(linear, (target){{pass->residual, pass->model->width}, true, true});
 }
 
-static pm_matmul input_gradient_product(const pm_linear *linear, pm_rows dy, pm_rows dx) {
+const pm_matmul *pm_linear_after_operator(const pm_linear *linear, pm_rows y, pm_matmul *product) {
+    *product = forward_product(linear, (target){.rows = y});
+    return product;
+}
+
+void pm_linear_complete(const pm_linear *linear, pm_rows y) {
+    if (linear->weight->adapter) adapter_forward(linear, (target){y, .accumulate = true});
+}
+
+const pm_matmul *pm_linear_before_operator(const pm_linear *linear, pm_rows y, pm_matmul *product) {
+    if (!linear->weight->adapter) return pm_linear_after_operator(linear, y, product);
+    pm_linear_forward(linear, y);
+    return NULL;
+}
+
+// ---- Backward
+
+static pm_matmul input_product(const pm_linear *linear, pm_rows dy, pm_rows dx, bool accumulate) {
     const pm_weight *w = linear->weight;
     return (pm_matmul){.name = w->names.input_gradient,
                        .m = linear->tokens,
@@ -47,18 +101,46 @@ static pm_matmul input_gradient_product(const pm_linear *linear, pm_rows dy, pm_
                        .k = w->outputs,
                        .a = dy,
                        .b = w->operand,
-                       .out = dx};
+                       .out = dx,
+                       .accumulate = accumulate};
+}
+
+// Runs the adapter's share, and returns the weight's own.
+static pm_matmul start_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx,
+                                      bool accumulate) {
+    const pm_adapter *adapter = linear->weight->adapter;
+    if (adapter) {
+        const pm_linear down = down_of(linear), up = up_of(linear);
+        pm_matmul to_rank = input_product(&up, dy, adapter->d_low, false);
+        to_rank.scale = adapter->scale;
+        run(linear, to_rank);
+        run(linear, input_product(&down, adapter->d_low, dx, accumulate));
+    }
+    return input_product(linear, dy, dx, accumulate || adapter);
 }
 
 void pm_linear_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx) {
-    const pm_matmul op = input_gradient_product(linear, dy, dx);
-    run(linear, &op);
+    run(linear, start_input_gradient(linear, dy, dx, false));
 }
 
-pm_matmul pm_linear_added_gradient_product(const pm_linear *linear, pm_rows dy, pm_rows dx) {
-    pm_matmul op = input_gradient_product(linear, dy, dx);
-    op.accumulate = true;
-    return op;
+const pm_matmul *pm_linear_gradient_before_operator(const pm_linear *linear, pm_rows dy, pm_rows dx,
+                                                    pm_matmul *product) {
+    *product = start_input_gradient(linear, dy, dx, true);
+    return product;
+}
+
+static pm_matmul weight_product(const pm_linear *linear, pm_rows dy) {
+    const pm_weight *w = linear->weight;
+    return (pm_matmul){.name = w->names.weight_gradient,
+                       .m = w->outputs - w->frozen_rows,
+                       .n = w->inputs,
+                       .k = linear->tokens,
+                       .a = pm_rows_at(linear->pass->device, dy, 0, w->frozen_rows),
+                       .b = linear->x,
+                       .out = {w->gradient, w->inputs},
+                       .transpose_a = true,
+                       .fp32_out = true,
+                       .accumulate = linear->accumulate};
 }
 
 void pm_run_deferred(pm_device *device, pm_deferred *deferred) {
@@ -66,17 +148,14 @@ void pm_run_deferred(pm_device *device, pm_deferred *deferred) {
     deferred->count = 0;
 }
 
+// An adapter's gradients are bound by memory, as the norm is, so they gain nothing by waiting.
 void pm_linear_weight_gradient(const pm_linear *linear, pm_rows dy, pm_deferred *deferred) {
-    const pm_weight *w = linear->weight;
+    if (linear->weight->adapter) {
+        const pm_linear down = down_of(linear), up = up_of(linear);
+        run(linear, weight_product(&up, dy));
+        run(linear, weight_product(&down, linear->weight->adapter->d_low));
+    }
+    if (!linear->weight->gradient) return;
     if (deferred->count == PM_MOST_PRODUCTS) pm_run_deferred(linear->pass->device, deferred);
-    deferred->each[deferred->count++] = (pm_matmul){.name = w->names.weight_gradient,
-                                                    .m = w->outputs,
-                                                    .n = w->inputs,
-                                                    .k = linear->tokens,
-                                                    .a = dy,
-                                                    .b = linear->x,
-                                                    .out = {w->gradient, w->inputs},
-                                                    .transpose_a = true,
-                                                    .fp32_out = true,
-                                                    .accumulate = linear->accumulate};
+    deferred->each[deferred->count++] = weight_product(linear, dy);
 }

@@ -1,4 +1,5 @@
-// y = x W^T and its gradients. Every product with a weight goes through here.
+// y = x W^T and its gradients. Every product with a weight goes through here, so only this file
+// knows of frozen weights and adapters.
 #pragma once
 
 #include "train/model/block.h"
@@ -20,10 +21,18 @@ void pm_linear_forward_fp32(const pm_linear *linear, pm_rows y);
 void pm_linear_into_residual(const pm_linear *linear, const pm_block *block);
 
 void pm_linear_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx);
-// Until the deferred products have run, `x` and `dy` must stay as they are.
+// Follows the input's gradient. Until the deferred products have run, `x` and `dy` must stay as
+// they are.
 void pm_linear_weight_gradient(const pm_linear *linear, pm_rows dy, pm_deferred *deferred);
 void pm_run_deferred(pm_device *device, pm_deferred *deferred);
 
-// The same products for an operator to run, since it may fuse them. The second adds to `dx`.
-pm_matmul pm_linear_forward_product(const pm_linear *linear, pm_rows y);
-pm_matmul pm_linear_added_gradient_product(const pm_linear *linear, pm_rows dy, pm_rows dx);
+// For an operator that runs a product itself, since it may fuse the two. Each fills `product` and
+// returns it, or returns NULL if nothing is left for the operator to run.
+// The operator reads `y`.
+const pm_matmul *pm_linear_before_operator(const pm_linear *linear, pm_rows y, pm_matmul *product);
+// The operator writes `x`, and pm_linear_complete must follow it.
+const pm_matmul *pm_linear_after_operator(const pm_linear *linear, pm_rows y, pm_matmul *product);
+void pm_linear_complete(const pm_linear *linear, pm_rows y);
+// The operator reads `dx`, to which the input's gradient is added.
+const pm_matmul *pm_linear_gradient_before_operator(const pm_linear *linear, pm_rows dy, pm_rows dx,
+                                                    pm_matmul *product);

@@ -47,8 +47,9 @@ static int tensors(const pm_model *model, pm_tensor_spec *specs) {
         [CONV_WEIGHT] =
             {"conv1d.weight", {channels, 1, PM_CONV_TAPS}, true, pm_start_uniform, .scale = 0.5},
         [CONV_BIAS] = {"conv1d.bias", {channels}, false, pm_start_uniform, .scale = 0.5},
-        [X_PROJ] = PM_PROJECTION("x_proj", rank + BC_COLUMNS, channels, 1 / sqrt((double)channels)),
-        [DT_PROJ] = PM_PROJECTION("dt_proj", channels, rank, 1 / sqrt((double)rank)),
+        [X_PROJ] =
+            PM_THIN_PROJECTION("x_proj", rank + BC_COLUMNS, channels, 1 / sqrt((double)channels)),
+        [DT_PROJ] = PM_THIN_PROJECTION("dt_proj", channels, rank, 1 / sqrt((double)rank)),
         [DT_BIAS] = {"dt_proj.bias", {channels}, .start = pm_start_time_step},
         [A_LOG] = {"A_log", {channels, PM_STATES}, .start = start_log_of_state},
         [SKIP] = {"D", {channels}, .start = pm_start_ones},
@@ -165,9 +166,10 @@ static mixer mixer_of(const pm_pass *pass, const pm_block *block) {
 // ---- Forward
 
 static void find_dt(const mixer *m) {
-    const pm_matmul dt_proj = pm_linear_forward_product(&m->dt_proj, m->scan.dt);
+    pm_matmul dt_proj;
     const pm_softplus op = {m->scan.channels, m->block->weights[DT_BIAS].fp32, m->scan.dt,
-                            m->scan.dt, &dt_proj};
+                            m->scan.dt,
+                            pm_linear_before_operator(&m->dt_proj, m->scan.dt, &dt_proj)};
     m->pass->device->kernels->softplus(m->pass->device, &op);
 }
 
@@ -186,10 +188,11 @@ static void mix(const mixer *m, bool relay) {
     pm_device *device = m->pass->device;
     pm_linear_forward(&m->in_proj, m->parts.xz);
     if (relay) pm_relay_convolution(m->pass, m->block, &m->conv);
-    const pm_matmul x_proj = pm_linear_forward_product(&m->x_proj, m->parts.dt_bc);
+    pm_matmul x_proj;
     pm_conv conv = m->conv;
-    conv.product = &x_proj;
+    conv.product = pm_linear_after_operator(&m->x_proj, m->parts.dt_bc, &x_proj);
     device->kernels->conv_forward(device, &conv);
+    pm_linear_complete(&m->x_proj, m->parts.dt_bc);
     find_dt(m);
     if (relay) relay_scan(m);
     device->kernels->scan_forward(device, &m->scan);
@@ -245,13 +248,14 @@ static void backward(const pm_pass *pass, const pm_block *block, pm_rows d_out, 
     pm_linear_input_gradient(&m.dt_proj, d_scan.delta, d.dt);
 
     // u also went into x_proj. That share of its gradient is added on the way, saving two passes.
-    const pm_matmul through_x_proj = pm_linear_added_gradient_product(&m.x_proj, d.dt_bc, d_scan.u);
-    pm_convolution_backward(pass, block, &m.conv,
-                            (pm_conv_gradients){.u = d_scan.u,
-                                                .x = d.x,
-                                                .u_product = &through_x_proj,
-                                                .weight = w[CONV_WEIGHT].gradient,
-                                                .bias = w[CONV_BIAS].gradient});
+    pm_matmul x_proj;
+    const pm_conv_gradients d_conv = {
+        .u = d_scan.u,
+        .x = d.x,
+        .u_product = pm_linear_gradient_before_operator(&m.x_proj, d.dt_bc, d_scan.u, &x_proj),
+        .weight = w[CONV_WEIGHT].gradient,
+        .bias = w[CONV_BIAS].gradient};
+    pm_convolution_backward(pass, block, &m.conv, d_conv);
     pm_linear_input_gradient(&m.in_proj, d.xz, d_normed);
 
     // These four run as one kernel, whose last wave the narrowest fills.

@@ -12,7 +12,7 @@ const pm_model_size pm_model_sizes[] = {
     {48, 1536, 1.25e-3}, {48, 2048, 1e-3}, {64, 2560, 4.8e-4},
 };
 
-enum { MOST_LAYERS = 4096, MOST_ROWS = 1 << 24 };
+enum { MOST_LAYERS = 4096, MOST_ROWS = 1 << 24, MOST_RANK = 1024 };
 
 pm_model pm_empty_model(const char *type, int64_t layers, int64_t width, int64_t vocab_size) {
     return (pm_model){.type = type,
@@ -62,5 +62,6 @@ bool pm_model_check(const pm_model *model, pm_error *err) {
               pm_check_size("width", model->width, PM_WIDTH_UNIT, PM_MOST_WIDTH, err);
     for (int kind = 0; ok && kind < model->kind_count; kind++)
         ok = model->kinds[kind]->check(model, err);
-    return ok && pm_check_size("vocabulary", model->vocabulary, 1, MOST_ROWS, err);
+    return ok && pm_check_size("vocabulary", model->vocabulary, 1, MOST_ROWS, err) &&
+           (!model->lora.rank || pm_check_size("LoRA rank", model->lora.rank, 1, MOST_RANK, err));
 }

@@ -26,6 +26,14 @@ typedef struct {
 
 enum { PM_MOST_KINDS = 4, PM_LONGEST_PATTERN = 256 };
 
+// LoRA: a matrix W acts as W + alpha / rank B A. Only A and B are trained, and added tokens' rows.
+typedef struct {
+    int64_t rank; // 0: no adapters, and everything is trained
+    float alpha;
+    uint16_t targets[PM_MOST_KINDS]; // a bit for each of a kind's tensors
+    int64_t added_rows;              // the last of the embedding, and of an untied head
+} pm_lora;
+
 // A plain value, which may be copied.
 typedef struct {
     const char *type;      // Hugging Face's model_type, which selects the family in train/hub
@@ -39,6 +47,8 @@ typedef struct {
     const pm_block_kind *kinds[PM_MOST_KINDS];
     uint8_t pattern[PM_LONGEST_PATTERN]; // indices into `kinds`
     int kind_count, pattern_length;
+
+    pm_lora lora;
 
     pm_mamba1_sizes mamba1;
     pm_mlp_sizes mlp;

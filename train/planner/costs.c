@@ -27,12 +27,14 @@ double pm_hop_seconds(const pm_model *model, double latency_seconds, double byte
 
 pm_costs pm_costs_of(const pm_model *model, bool is_gpu) {
     const machine *rates = is_gpu ? &gpu : &cpu;
-    const double parameters = (double)pm_model_parameters(model);
+    const pm_model_totals totals = pm_model_totals_of(model);
+    const double trained = (double)totals.trained_parameters;
+    const double frozen = model->lora.rank ? (double)totals.parameters : 0;
     pm_costs costs = {
-        .step = 32 * parameters / rates->bytes_per_second,
-        .micro_batch = 8 * parameters / rates->bytes_per_second +
+        .step = 32 * trained / rates->bytes_per_second,
+        .micro_batch = (8 * trained + 4 * frozen) / rates->bytes_per_second +
                        (double)pm_model_blocks(model) * rates->block_launch_seconds,
-        .token = 6 * parameters / rates->flops_per_second,
+        .token = (6 * trained + 4 * frozen) / rates->flops_per_second,
         .hop = pm_hop_seconds(model, rates->link_latency_seconds, rates->link_bytes_per_second),
     };
     for (int kind = 0; kind < model->kind_count; kind++) {

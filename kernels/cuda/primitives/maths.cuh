@@ -63,10 +63,10 @@ struct Halves4 {
 
     DEV Halves4(pm_halves all, int64_t first)
         : rounded(static_cast<Array<bf16, 4> *>(all.rounded) + first / 4),
-          rest(reinterpret_cast<Array<int16_t, 4> *>(all.rest) + first / 4) {}
+          rest(all.rest ? reinterpret_cast<Array<int16_t, 4> *>(all.rest) + first / 4 : nullptr) {}
     DEV Floats4 load() const {
         const Array<bf16, 4> high = *rounded;
-        const Array<int16_t, 4> low = *rest;
+        const Array<int16_t, 4> low = rest ? *rest : Array<int16_t, 4>{};
         Floats4 values;
         UNROLLED(i, 4) values[i] = join_value(high[i], low[i]);
         return values;

@@ -111,8 +111,8 @@ int list_algorithms(const Cublas &cublas, const ProductShape &shape, int most,
 
 cublasStatus_t run_product(const Cublas &cublas, Device &device, const pm_matmul &op,
                            ProductDescription &description, const cublasLtMatmulAlgo_t &algorithm) {
-    const float one = 1, kept = op.accumulate;
-    return cublas.Matmul(cublas.handle, &description.operation, &one, op.b.data, &description.b,
+    const float scale = pm_scale_of(&op), kept = op.accumulate;
+    return cublas.Matmul(cublas.handle, &description.operation, &scale, op.b.data, &description.b,
                          op.a.data, &description.a, &kept, op.out.data, &description.out,
                          op.out.data, &description.out, &algorithm, device.work, WORKSPACE_BYTES,
                          device.stream);

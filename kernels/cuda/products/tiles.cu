@@ -17,8 +17,8 @@ bool suits(const pm_matmul &op, const pm_matmul &first) {
     const bool alike = op.k == first.k && op.transpose_a == first.transpose_a &&
                        op.transpose_b == first.transpose_b && op.fp32_out == first.fp32_out;
     const size_t out_bytes = op.fp32_out ? sizeof(float) : sizeof(bf16);
-    return known && alike && op.m <= 256 * TILE_SIDE && op.n <= 256 * BOX &&
-           op.n * out_bytes % 16 == 0 && is_aligned(op.a, sizeof(bf16)) &&
+    return known && alike && pm_scale_of(&op) == 1 && op.m <= 256 * TILE_SIDE &&
+           op.n <= 256 * BOX && op.n * out_bytes % 16 == 0 && is_aligned(op.a, sizeof(bf16)) &&
            is_aligned(op.b, sizeof(bf16)) && is_aligned(op.out, out_bytes);
 }
 

@@ -37,6 +37,7 @@ void matmul(pm_device *, const pm_matmul *op) {
             for (int64_t j = 0; j < op->n; j++) row[j] += a[i * op->k + k] * b[k * op->n + j];
         for (int64_t j = 0; j < op->n; j++) {
             const int64_t at = i * op->out.pitch + j;
+            row[j] *= pm_scale_of(op);
             if (op->fp32_out) {
                 float &out = static_cast<float *>(op->out.data)[at];
                 out = row[j] + (op->accumulate ? out : 0);

@@ -120,9 +120,15 @@ static void refusals_say_what_to_change(void **state) {
     pm_error err;
     pm_engine_options options = options_for(SIZE_2_8B);
     options.memory_limit_bytes = 24 * GIB;
-    assert_fails(pm_plan_memory(&gpu, &options, &plan, &err), &err, "smaller model");
+    assert_fails(pm_plan_memory(&gpu, &options, &plan, &err), &err,
+                 "These would fit: --lora 16, with --init (from 6.");
     assert_contains(err.message, "needs 42.");
     assert_contains(err.message, "24.0 GiB is free under --memory-limit");
+
+    options.memory_limit_bytes = 40 * GIB;
+    assert_fails(pm_plan_memory(&gpu, &options, &plan, &err), &err, "--moments bf16 (from 3");
+    options.memory_limit_bytes = 4 * GIB;
+    assert_fails(pm_plan_memory(&gpu, &options, &plan, &err), &err, "smaller model");
 
     options = options_for(SIZE_2_8B);
     options.micro_tokens = 1 << 19;

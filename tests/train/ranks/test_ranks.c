@@ -86,14 +86,14 @@ static snapshot train(pm_device *device, const trial *t, pm_engine_options optio
     pm_error err;
     for (int64_t index = 0; start && index < pm_model_tensor_count(&t->model); index++) {
         const pm_tensor tensor = pm_model_tensor(&t->model, index);
-        for (size_t b = 0; b < PM_COUNT(saved_buffers); b++)
+        for (size_t b = 0; tensor.zone == PM_TRAINED && b < PM_COUNT(saved_buffers); b++)
             assert_ok(pm_engine_write(engine, saved_buffers[b], tensor.offset, tensor.count,
                                       start->values[b] + tensor.offset, &err),
                       &err);
     }
     snapshot end = {0};
     for (int64_t step = first_step; step <= last_step; step++) {
-        const pm_update update = {0.01, 0.9, 0.95, 1e-3, 0.1, 1, step};
+        const pm_update update = {0.01, 0.9, 0.95, 1e-3, 0.1, 1, .step = step};
         pm_step_result result;
         assert_ok(pm_engine_submit(engine, t->documents, t->count, &update, &err), &err);
         assert_ok(pm_engine_collect(engine, &result, &err), &err);
@@ -110,17 +110,20 @@ static void snapshot_free(snapshot *s) {
     for (size_t b = 0; b < PM_COUNT(saved_buffers); b++) free(s->values[b]);
 }
 
-static void sharded_updates_equal_one_ranks(void **state) {
-    pm_device *device = device_of(state);
+static void check_sharded_updates(pm_device *device, pm_model model, bool bf16_moments) {
     const scenario *s = &scenarios[small_only() ? 0 : PM_COUNT(scenarios) - 1];
-    trial t = trial_for(s, small_model());
-    pm_engine_options together = options_for(s), alone = together;
+    trial t = trial_for(s, model);
+    pm_engine_options together = options_for(s);
+    together.bf16_moments = bf16_moments;
+    pm_engine_options alone = together;
     alone.ranks = NULL;
     snapshot want = train(device, &t, alone, NULL, 1, 3);
     snapshot halfway = train(device, &t, alone, NULL, 1, 1);
     snapshot got = train(device, &t, together, &halfway, 2, 3);
     for (size_t b = 0; b < PM_COUNT(saved_buffers); b++) {
-        const double tolerance = rounding_of(device) * (saved_buffers[b] == PM_WEIGHTS ? 0.1 : 2);
+        // A moment that rounds the other way is off by a whole step of bf16.
+        const double rounding = PM_MAX(rounding_of(device), bf16_moments ? 1e-3 : 0);
+        const double tolerance = rounding * (saved_buffers[b] == PM_WEIGHTS ? 0.1 : 2);
         assert_tensors_close(&t.model, got.values[b], want.values[b], tolerance,
                              "after three steps");
     }
@@ -128,6 +131,12 @@ static void sharded_updates_equal_one_ranks(void **state) {
     snapshot_free(&halfway);
     snapshot_free(&got);
     trial_free(&t);
+}
+
+static void sharded_updates_equal_one_ranks(void **state) {
+    check_sharded_updates(device_of(state), small_model(), false);
+    check_sharded_updates(device_of(state), small_model(), true);
+    check_sharded_updates(device_of(state), with_adapters(small_model(), 4, 9), false);
 }
 
 static void ranks_agree(void **state) {
