@@ -47,7 +47,8 @@ static bool fail_expected(const parser *self, const char *expected) {
                           expected, found);
 }
 
-static void skip_spaces(parser *self) {
+static inline void skip_spaces(parser *self) {
+    if (self->at<self->end && * self->at> ' ') return;
     while (self->at < self->end && pm_json_is_space(*self->at)) self->at++;
 }
 

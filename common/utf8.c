@@ -8,6 +8,10 @@ size_t pm_skip_ascii(const uint8_t *text, size_t size, size_t position) {
         if (pm_lane_mask(low | high))
             return position + pm_lowest_bit(pm_lane_mask(low) | pm_lane_mask(high) << 16);
     }
+    // The last 32 bytes, which overlap those before, usually show that the rest is ASCII too.
+    if (size >= 32 &&
+        !pm_lane_mask(pm_load_lanes(text + size - 32) | pm_load_lanes(text + size - 16)))
+        return size;
     while (position < size && text[position] < 0x80) position++;
     return position;
 }

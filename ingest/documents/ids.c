@@ -15,6 +15,14 @@ typedef struct {
     size_t item_count;
 } id_row;
 
+// Data frames write whole numbers as 5.0 too.
+static bool read_integer(const pm_json_tree *tree, pm_node item, int64_t *value) {
+    if (item.type == PM_NODE_NUMBER && item.size > 2 &&
+        memcmp(tree->text + item.start + item.size - 2, ".0", 2) == 0)
+        item.size -= 2;
+    return pm_node_integer(tree, &item, value);
+}
+
 static bool read_list(const pm_json_tree *tree, pm_node *list, int32_t vocab_size,
                       pm_tokens *tokens, pm_error *err) {
     if (list->type != PM_NODE_LIST)
@@ -23,7 +31,7 @@ static bool read_list(const pm_json_tree *tree, pm_node *list, int32_t vocab_siz
     if (!pm_reserve(&tokens->ids, &tokens->capacity, count, sizeof *tokens->ids, err)) return false;
     for (size_t i = 0; i < count; i++) {
         int64_t id = 0;
-        if (!pm_node_integer(tree, &list[1 + i], &id))
+        if (!read_integer(tree, list[1 + i], &id))
             return pm_fail_record(err, "item %zu of the ids is %s, but no token id", i + 1,
                                   pm_node_describe(&list[1 + i]));
         if (id < 0 || id >= vocab_size)
@@ -37,15 +45,11 @@ static bool read_list(const pm_json_tree *tree, pm_node *list, int32_t vocab_siz
     return true;
 }
 
-// Masks are also written as true and false, or as 1.0 and 0.0.
+// Masks are also written as true and false.
 static bool read_whole(const id_row *row, size_t index, int64_t *value) {
     pm_node item = row->items[index];
-    const char *text = row->tree->text + item.start;
-    *value = *text == 't';
-    if (item.type == PM_NODE_BOOLEAN) return true;
-    if (item.type == PM_NODE_NUMBER && item.size > 2 && memcmp(text + item.size - 2, ".0", 2) == 0)
-        item.size -= 2;
-    return pm_node_integer(row->tree, &item, value);
+    *value = row->tree->text[item.start] == 't';
+    return item.type == PM_NODE_BOOLEAN || read_integer(row->tree, item, value);
 }
 
 static bool read_count(const id_row *row, size_t index, int64_t *value, pm_error *err) {
@@ -57,7 +61,7 @@ static bool read_count(const id_row *row, size_t index, int64_t *value, pm_error
 static bool apply_labels(id_row *row, pm_error *err) {
     for (size_t i = 0; i < row->item_count; i++) {
         int64_t label = 0;
-        if (!pm_node_integer(row->tree, &row->items[i], &label) ||
+        if (!read_integer(row->tree, row->items[i], &label) ||
             (label != IGNORED_LABEL && label != row->tokens->ids[i]))
             return pm_fail_record(err,
                                   "label %zu is neither -100 nor the id at its place (%d). Labels "

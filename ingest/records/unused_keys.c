@@ -31,11 +31,13 @@ static void walk_members(key_walk *walk, pm_node *object, size_t path_size) {
     for (pm_node *name = object + 1; name < pm_node_after(object); name = pm_node_after(name + 1)) {
         pm_node *value = name + 1;
         if (value->used ? !holds_others(value) : value->type == PM_NODE_NULL) continue;
-        size_t size = extend_path(walk, path_size, pm_node_text(walk->tree, name));
+        pm_view key = pm_node_text(walk->tree, name);
         if (value->used)
-            walk_value(walk, value, size);
+            walk_value(walk, value, extend_path(walk, path_size, key));
+        else if (path_size == 0)
+            pm_key_list_add(walk->unused, key);
         else
-            pm_key_list_add(walk->unused, (pm_view){walk->path, size});
+            pm_key_list_add(walk->unused, (pm_view){walk->path, extend_path(walk, path_size, key)});
     }
 }
 

@@ -61,6 +61,18 @@ void pm_added_tokens_free(pm_added_tokens *set) {
     *set = (pm_added_tokens){0};
 }
 
+// A bit for each of 32 positions where the shared start stands. Reads 33 bytes.
+static inline uint64_t shared_starts(const pm_added_tokens *set, const uint8_t *text) {
+    size_t last = set->shared_size - 1;
+    int8_t first_byte = (int8_t)set->shared[0], last_byte = (int8_t)set->shared[last];
+    uint64_t hits = 0;
+    for (size_t half = 0; half < 32; half += 16)
+        hits |= pm_lane_mask((pm_load_lanes(text + half) == first_byte) &
+                             (pm_load_lanes(text + half + last) == last_byte))
+                << half;
+    return hits;
+}
+
 // The first position from `position` on where a token could start, or the piece's size.
 static size_t next_candidate(const pm_added_tokens *set, const pm_text_piece *piece,
                              size_t position) {
@@ -68,21 +80,18 @@ static size_t next_candidate(const pm_added_tokens *set, const pm_text_piece *pi
     if (set->shared_size && set->shared[0] != ' ') {
         const uint8_t *first =
             memchr(piece->text + position, set->shared[0], piece->size - position);
-        position = first ? (size_t)(first - piece->text) : piece->size;
+        if (!first) return piece->size;
+        position = (size_t)(first - piece->text);
     }
-    if (set->shared_size) {
-        size_t last = set->shared_size - 1;
-        int8_t first_byte = (int8_t)set->shared[0], last_byte = (int8_t)set->shared[last];
+    if (set->shared_size && piece->size >= 33) {
         for (; position + 33 <= piece->size; position += 32) {
-            uint64_t hits = 0;
-            for (size_t half = 0; half < 32; half += 16) {
-                const uint8_t *text = piece->text + position + half;
-                hits |= pm_lane_mask((pm_load_lanes(text) == first_byte) &
-                                     (pm_load_lanes(text + last) == last_byte))
-                        << half;
-            }
+            uint64_t hits = shared_starts(set, piece->text + position);
             if (hits) return position + pm_lowest_bit(hits);
         }
+        size_t tail = piece->size - 33; // overlaps what was searched, and stops a byte short
+        uint64_t hits = shared_starts(set, piece->text + tail) >> (position - tail);
+        if (hits) return position + pm_lowest_bit(hits);
+        position = PM_MAX(position, piece->size - 1);
     }
     while (position < piece->size && !set->roots[piece->text[position]]) position++;
     return position;

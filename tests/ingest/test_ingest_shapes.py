@@ -85,6 +85,7 @@ def test_the_hint_reads_a_well_known_shape(pm, keys):
             [[5, 6, 7, 8]],
             [[1, 0, 1, 0]],
         ),
+        ({"input_ids": [5.0, 10.0], "labels": [-100.0, 10.0]}, [[5, 10]], [[0, 1]]),
         ({"position_ids": [0, 1, 2, 0]}, [[5, 6, 7], [8]], None),
         ({"position_ids": [7, 8, 2, 3]}, [[5, 6], [7, 8]], None),
         ({"seq_lengths": [1, 0, 3]}, [[5], [6, 7, 8]], None),

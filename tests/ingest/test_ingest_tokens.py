@@ -69,6 +69,17 @@ def test_spellings_of_special_tokens_are_counted_or_parsed(pm):
     assert store.summary["special_spellings"] == 3
 
 
+def test_a_spelling_is_found_at_every_place(pm):
+    sizes = [(before, after) for before in range(70) for after in (0, 1, 31, 32, 33)]
+    texts = ["<" * before + "<|" + "<" * after + "!" * (after > 1) for before, after in sizes]
+    for token in ["<|", "|"]:
+        tokenizer = json.loads(small_tokenizer())
+        tokenizer["added_tokens"] = [{"id": 6, "content": token, "special": True}]
+        write(pm, {"t.json": json.dumps(tokenizer)})
+        store = ingest_file(pm, "in.jsonl", jsonl(texts), "--tokenizer", "t.json", *PARSE)
+        assert store.tokens().count(6) == store.summary["special_spellings"] == len(sizes)
+
+
 def test_a_rejected_record_counts_no_spellings(pm):
     content = jsonl([{"t": ["<|endoftext|>", {}]}, {"t": ["a"]}])
     store = ingest_file(pm, "in.jsonl", content, "--field", "t[]", "--on-error", "skip")
