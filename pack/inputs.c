@@ -7,17 +7,13 @@
 #include "common/memory.h"
 #include "common/progress.h"
 #include "common/signals.h"
+#include "schema/tokenizer_merge.h"
 
 enum { WORK_BETWEEN_LOOKS = 1 << 16 };
 
 bool pm_pack_may_go_on(pm_error *err) {
     return !pm_stop_signal() || pm_fail_stopped(err, pm_stop_signal(),
                                                 "nothing was changed. Run the same command again.");
-}
-
-// A model tuned on the mixture needs the chat style, and then an end token, of whichever has one.
-static int richness(const pm_tokenizer_record *tokenizer) {
-    return 2 * (tokenizer->chat_style != NULL) + (tokenizer->end_token >= 0);
 }
 
 static bool merge_tokenizer(pm_pack_inputs *inputs, size_t index, const pm_tokenizer_record *other,
@@ -31,16 +27,7 @@ static bool merge_tokenizer(pm_pack_inputs *inputs, size_t index, const pm_token
                        "their ids mean different tokens. Ingest both with the same --tokenizer.",
                        path, other->name, other->vocab_size, inputs->paths[0], kept->name,
                        kept->vocab_size);
-    if (kept->chat_style && other->chat_style && strcmp(kept->chat_style, other->chat_style) != 0)
-        pm_note("warning: %s is in the %s chat style; a model will be saved with %s", path,
-                other->chat_style, kept->chat_style);
-    bool replace = richness(other) > richness(kept);
-    if (kept->end_token >= 0 && other->end_token >= 0 && kept->end_token != other->end_token)
-        pm_note("warning: %s ends documents with token %d, not %d; a model will be saved with %d",
-                path, other->end_token, kept->end_token, (replace ? other : kept)->end_token);
-    if (!replace) return true;
-    pm_tokenizer_record_free(kept);
-    return pm_tokenizer_record_copy(kept, other, err);
+    return pm_tokenizer_record_merge(kept, other, path, err);
 }
 
 static bool add_input(pm_pack_inputs *inputs, size_t index, pm_error *err) {

@@ -160,6 +160,6 @@ bool pm_database_save_tokenizer(pm_database *database, const pm_tokenizer_record
                                 pm_error *err);
 // Checks the row's checksum and ids. On failure `record` holds nothing to free.
 bool pm_database_load_tokenizer(pm_database *database, pm_tokenizer_record *record, pm_error *err);
-// Leaves out `json` and `config_json`, which are megabytes, and so cannot check the checksum.
+// Leaves out `json`, which is megabytes, and so cannot check the checksum.
 bool pm_database_load_tokenizer_ids(pm_database *database, pm_tokenizer_record *record,
                                     pm_error *err);

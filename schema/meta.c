@@ -127,7 +127,7 @@ static bool read_tokenizer(pm_database *database, pm_statement *select, bool who
 static bool load_tokenizer(pm_database *database, bool whole, pm_tokenizer_record *record,
                            pm_error *err) {
     const char *sql = whole ? TOKENIZER_IDS_SQL ", config_json, json FROM tokenizer"
-                            : TOKENIZER_IDS_SQL ", NULL, NULL FROM tokenizer";
+                            : TOKENIZER_IDS_SQL ", config_json, NULL FROM tokenizer";
     *record = (pm_tokenizer_record){0};
     pm_statement *select = pm_database_query(database, sql, NULL, err);
     bool ok = read_tokenizer(database, select, whole, record, err);

@@ -28,7 +28,7 @@ typedef struct {
 typedef struct pm_packs pm_packs;
 
 pm_packs *pm_packs_open(const char *path, pm_error *err);
-// For one of many stores: it keeps a small cache, and its tokenizer lacks the two JSON texts.
+// For one of many stores: it keeps a small cache, and its tokenizer lacks `json`.
 pm_packs *pm_packs_open_light(const char *path, pm_error *err);
 void pm_packs_close(pm_packs *packs);                       // takes NULL
 const pm_packs_info *pm_packs_about(const pm_packs *packs); // lasts until the store is closed

@@ -32,7 +32,7 @@ typedef struct {
 typedef struct pm_dataset pm_dataset;
 
 pm_dataset *pm_dataset_open(const char *path, bool validation, pm_error *err);
-// For one of many: its tokenizer lacks the JSON texts. Unless it `stays_open`, it holds no file
+// For one of many: its tokenizer lacks `json`. Unless it `stays_open`, it holds no file
 // between reads, and a read fails if another store has taken its name.
 pm_dataset *pm_dataset_open_light(const char *path, bool validation, bool stays_open,
                                   pm_error *err);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/memory.h"
+#include "schema/tokenizer_merge.h"
 
 enum { MOST_OPEN_STORES = 512 };
 
@@ -53,6 +54,17 @@ static bool add_training(pm_mixture *mixture, const char *path, pm_error *err) {
     mixture->tokens += facts->tokens;
     mixture->longest_chain = PM_MAX(mixture->longest_chain, facts->longest_chain);
     return check_tokenizer(mixture, facts, err) && check_targets(facts, err);
+}
+
+static bool merge_tokenizers(pm_mixture *mixture, pm_error *err) {
+    bool ok = (mixture->tokenizer = pm_allocate(1, sizeof *mixture->tokenizer, err)) != NULL;
+    for (size_t i = 0; ok && i < mixture->training_count; i++) {
+        const pm_dataset_facts *facts = pm_dataset_describe(mixture->training[i]);
+        ok = i == 0 ? pm_tokenizer_record_copy(mixture->tokenizer, facts->tokenizer, err)
+                    : pm_tokenizer_record_merge(mixture->tokenizer, facts->tokenizer, facts->path,
+                                                err);
+    }
+    return ok;
 }
 
 // A split without targets is left out.
@@ -113,7 +125,7 @@ pm_mixture *pm_mixture_open(const pm_mixture_options *options, pm_error *err) {
     if (!(mixture->sources = pm_allocate(count, sizeof(pm_order_source), err))) goto failed;
     for (size_t i = 0; i < count; i++)
         if (!add_training(mixture, options->paths[i], err)) goto failed;
-    mixture->tokenizer = pm_dataset_describe(mixture->training[0])->tokenizer;
+    if (!merge_tokenizers(mixture, err)) goto failed;
     if (open_validation(mixture, options, err) && number_chains(mixture, options->weights, err))
         return mixture;
 failed:
@@ -130,6 +142,8 @@ void pm_mixture_close(pm_mixture *mixture) {
     free(mixture->first_chain);
     free(mixture->chain_tokens);
     free(mixture->sources);
+    if (mixture->tokenizer) pm_tokenizer_record_free(mixture->tokenizer);
+    free(mixture->tokenizer);
     free(mixture);
 }
 

@@ -1,5 +1,5 @@
 // The stores of one run, side by side: their chains under one numbering, and one tokenizer.
-// There may be thousands: only the first one's tokenizer is loaded, and only some stay open.
+// There may be thousands: only the first one's tokenizer.json is loaded, and only some stay open.
 #pragma once
 
 #include "train/data/dataset.h"
@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     pm_dataset **training, **validation;
     size_t training_count, validation_count;
-    const pm_tokenizer_record *tokenizer;
+    pm_tokenizer_record *tokenizer; // the training stores' records, merged; --init adds to it
 
     int64_t chains, tokens, longest_chain; // for training
     int64_t validation_tokens, longest_validation_chain;

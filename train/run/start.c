@@ -39,7 +39,7 @@ static bool open_init(pm_trainer *trainer, pm_error *err) {
                            "%s: this run would write over the model that it starts from. "
                            "Choose another --output.",
                            options->init);
-    return pm_saved_model_check_tokenizer(trainer->init, trainer->mixture->tokenizer,
+    return pm_saved_model_adopt_tokenizer(trainer->init, trainer->mixture->tokenizer,
                                           options->stores[0], err);
 }
 
