@@ -215,7 +215,7 @@ static void messages_arrive_in_order_with_the_operators(void **state) {
 
 static void peers_take_little_memory_and_it_is_reserved(void **state) {
     (void)state;
-    if (count == 1 || count > MOST_RANKS) skip();
+    assert_in_range(count, 2, MOST_RANKS);
     pm_links *links = open_links();
     float own = 0, received = 0;
     for (int reach = 1; reach < count; reach++)
@@ -274,7 +274,7 @@ static int device_bus(char *text, int bytes, int device) {
 
 static void slices_of_one_card_share_it_but_not_their_memory(void **state) {
     (void)state;
-    if (count != 3) skip();
+    assert_int_equal(count, 3);
     static const pm_cuda_driver driver = {
         .current_device = current_device, .device_uuid = device_uuid, .device_bus = device_bus};
     static const struct {
@@ -308,7 +308,7 @@ int main(void) {
     mpi = pm_ranks_mpi(ranks);
     rank = pm_ranks_index(ranks);
     count = pm_ranks_count(ranks);
-    if (count == 1) cmocka_set_skip_filter("messages_*"); // test_launches.py runs it on three
+    if (count == 1) cmocka_set_test_filter("a_failure_*"); // test_launches.py runs all on three
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     pm_ranks_close(ranks);
     return failed;
