@@ -85,16 +85,16 @@ typedef struct {
     int64_t gap, shift;
 } group_case;
 
-// An H100 takes 66 tiles of 256 x 256 in a round, and cuts those of the last into narrower ones.
+// An H100 takes 66 tiles of 256 x 256 in a wave, and cuts those of the last into narrower ones.
 static const group_case groups[] = {
     {"one token", .k = 1, .sides = {{8, 8}}},
     {"a small layer", .k = 77, .sides = {{40, 128}, {256, 64}, {64, 128}, {128, 8}}, .gap = 8},
     {"tiles of 64", .k = 130, .sides = {{264, 328}, {136, 160}}},
     {"tiles of 128", .k = 65, .sides = {{8, 5000}, {520, 200}}, .gap = 16},
     {"tiles of 192", .k = 3, .sides = {{776, 1400}, {4600, 160}}},
-    {"every width in a full round", .k = 70,
+    {"every width in a full wave", .k = 70,
      .sides = {{4200, 48}, {3000, 128}, {3000, 160}, {8, 9000}}},
-    {"two bands and three rounds", .k = 2, .sides = {{2824, 3080}}},
+    {"two bands and three waves", .k = 2, .sides = {{2824, 3080}}},
     {"results that leave during the next tile", .k = 801, .sides = {{8, 9000}, {8, 9000}}},
     {"off alignment", .k = 70, .sides = {{64, 64}, {34, 64}}, .shift = 2},
 };

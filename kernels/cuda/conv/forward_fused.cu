@@ -13,7 +13,7 @@ constexpr int THREADS = 256, GROUP_THREADS = 128, WARP_TOKENS = 8;
 constexpr int TOKENS = THREADS / WARP * WARP_TOKENS, UNITS = BLOCK_CHANNELS / 8;
 static_assert(TOKENS == ROUND_TOKENS_EACH);
 constexpr int STAGES = 3;
-constexpr int FEW_CHANNELS = 512; // a whole round of these takes less than another launch
+constexpr int FEW_CHANNELS = 512; // a whole wave of these takes less than another launch
 
 struct Fused : Conv {
     Rows factors, thin;
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(THREADS, 1) fused_kernel(const Fused conv) {
     store_thin(conv, sums, reinterpret_cast<float *>(shared.factors));
 }
 
-// A block has a multiprocessor to itself, so a few blocks too many cost a whole round.
+// A block has an SM to itself, so a few blocks too many cost a whole wave.
 bool fills_rounds(int blocks, int multiprocessors) {
     return 4 * blocks >= 3 * pm_round_up(blocks, multiprocessors);
 }

@@ -5,7 +5,7 @@
 // Floor:  the tensor cores.
 //
 // A tile runs no faster than in cuBLASLt. This kernel gains by storing a tile during the next, by
-// filling one product's last round with the next product, and by leaving registers for a kernel
+// filling one product's last wave with the next product, and by leaving registers for a kernel
 // that is bound by memory to run beside it. For that, no warps are set apart for loading: four
 // load between their products.
 #include <cuda.h>
@@ -77,7 +77,7 @@ DEV int first_row(Tile tile) {
 }
 
 // Keeps one box of every stage full: feeders 0 and 1 those of a, 2 and 3 those of b. Every other
-// round goes down through k, to start with what L2 still holds.
+// wave goes down through k, to start with what L2 still holds.
 template <class K> struct Feeder {
     const Group &group;
     const int index;

@@ -5,7 +5,7 @@
 
 namespace {
 
-constexpr int BAND_TILES = 8; // a round then covers a square, which shares most
+constexpr int BAND_TILES = 8; // a wave then covers a square, which shares most
 
 constexpr double NARROWEST_STEP = 0.4; // of a whole tile's time: bound by loading
 
@@ -58,18 +58,18 @@ int cut_again(const Tile *from, int count, int width, Tile *to, int room) {
     return made;
 }
 
-// Spreads an unfilled last round over more clusters, and returns its widest tile's boxes.
-int narrow_last_round(Tiles &tiles, int clusters) {
+// Spreads an unfilled last wave over more clusters, and returns its widest tile's boxes.
+int narrow_last_wave(Tiles &tiles, int clusters) {
     const int start = (tiles.count - 1) / clusters * clusters, count = tiles.count - start;
-    Tile round[Tiles::MOST];
-    std::copy_n(tiles.each + start, count, round);
-    std::sort(round, round + count, [](const Tile &a, const Tile &b) {
+    Tile wave[Tiles::MOST];
+    std::copy_n(tiles.each + start, count, wave);
+    std::sort(wave, wave + count, [](const Tile &a, const Tile &b) {
         return std::tie(a.product, a.row_tile, a.first_box) <
                std::tie(b.product, b.row_tile, b.first_box);
     });
     const int room = std::min(clusters, Tiles::MOST - start);
     for (int width = 1;; width++) // TILE_BOXES always fits
-        if (const int made = cut_again(round, count, width, tiles.each + start, room)) {
+        if (const int made = cut_again(wave, count, width, tiles.each + start, room)) {
             tiles.count = start + made;
             return width;
         }
@@ -77,22 +77,21 @@ int narrow_last_round(Tiles &tiles, int clusters) {
 
 // A few deep products leave most clusters idle, whereas cuBLASLt cuts them along k. Times are in
 // steps of a whole tile, about 0.7 us on an H100.
-bool pays_together(int count, int steps, double rounds, double even_rounds) {
+bool pays_together(int count, int steps, double waves, double even_waves) {
     constexpr double LAUNCH = 7, TILE_END = 2;
-    constexpr double SINGLY = 1.15; // with cuBLASLt's unfilled rounds, and nothing beside them
-    return rounds * (steps + TILE_END) <=
-           count * LAUNCH + SINGLY * even_rounds * (steps + TILE_END);
+    constexpr double SINGLY = 1.15; // with cuBLASLt's unfilled waves, and nothing beside them
+    return waves * (steps + TILE_END) <= count * LAUNCH + SINGLY * even_waves * (steps + TILE_END);
 }
 
 // Our tiles draw more power than cuBLASLt's, and gain only by storing during the next tile. That
-// was seen to pay for deep products over a few well-filled rounds, and not for many more tokens.
+// pays only for a large k and a few well-filled waves.
 bool may_pay_alone(const pm_matmul &op) {
     constexpr int64_t LEAST_K = 2048, LEAST_TILES = 192, MOST_ROWS = 12288;
     return !op.transpose_a && op.k >= LEAST_K && op.m <= MOST_ROWS &&
            op.m * op.n >= LEAST_TILES * TILE_SIDE * TILE_SIDE;
 }
 
-bool fills_rounds(const pm_matmul &op, double tile_times) {
+bool fills_waves(const pm_matmul &op, double tile_times) {
     return double(op.m) * op.n / (TILE_SIDE * TILE_SIDE) >= 0.96 * tile_times;
 }
 
@@ -107,10 +106,10 @@ bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &ti
         const pm_matmul &op = products.each[i];
         if (!suits(op, products.each[0]) || !add_tiles(op, i, tiles)) return false;
     }
-    const int full_rounds = (tiles.count - 1) / clusters;
-    const double even_rounds = double(tiles.count) / clusters;
-    const double last_round = narrow_last_round(tiles, clusters) / double(TILE_BOXES);
-    const double rounds = full_rounds + std::max(last_round, NARROWEST_STEP);
-    return alone ? fills_rounds(products.each[0], rounds * clusters)
-                 : pays_together(products.count, tiles.steps, rounds, even_rounds);
+    const int full_waves = (tiles.count - 1) / clusters;
+    const double even_waves = double(tiles.count) / clusters;
+    const double last_wave = narrow_last_wave(tiles, clusters) / double(TILE_BOXES);
+    const double waves = full_waves + std::max(last_wave, NARROWEST_STEP);
+    return alone ? fills_waves(products.each[0], waves * clusters)
+                 : pays_together(products.count, tiles.steps, waves, even_waves);
 }

@@ -1,7 +1,7 @@
 // A group of products as one list of tiles, which the clusters of a GPU take in turn.
 //
-// A cluster is two blocks, and a round is one tile for each cluster. The clusters go through k at
-// the same pace, so that the operands which a round shares are read from memory once.
+// A cluster is two blocks, and a wave is one tile for each cluster. The clusters go through k at
+// the same pace, so that the operands which a wave shares are read from memory once.
 #pragma once
 
 #include "kernels/cuda/runtime/device.cuh"
