@@ -29,7 +29,7 @@ KINDS = ["allocation", "read", "write", "sync", "rename", "full", "kill"]
 PRELOADED = INJECTOR | {"OMP_NUM_THREADS": 1}  # so that the count of calls stays the same
 DURATION = re.compile(r"[\d.]+s\b")
 # OpenBLAS's AVX-512 kernels and json-c do not check every malloc of their own. A run must survive
-# their crash as it does a kill. The injector prints its own frame, the signal's, then the culprit's.
+# their crash as it does a kill. The injector prints its frame, the signal's, then the culprit's.
 LIBRARY_CRASH = re.compile(
     r"inject\.so.*\n(.*libc\.so.*\n)+.*(libjson-c|libopenblas.*\(sgemm_small_kernel)"
 )
