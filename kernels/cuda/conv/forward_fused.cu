@@ -172,7 +172,7 @@ __global__ void __launch_bounds__(THREADS, 1) fused_kernel(const Fused conv) {
 }
 
 // A block has an SM to itself, so a few blocks too many cost a whole wave.
-bool fills_rounds(int blocks, int multiprocessors) {
+bool fills_waves(int blocks, int multiprocessors) {
     return 4 * blocks >= 3 * pm_round_up(blocks, multiprocessors);
 }
 
@@ -185,7 +185,7 @@ bool convolve_with_product(Device &device, const Conv &conv, const pm_matmul &pr
     const bool suits = product.n <= 192 && product.n % 2 == 0 && !product.transpose_a &&
                        product.transpose_b && !product.fp32_out && !product.accumulate &&
                        is_aligned(product.b, sizeof(bf16)) && is_aligned(product.out, sizeof(bf16));
-    const bool pays = conv.channels <= FEW_CHANNELS || fills_rounds(blocks, device.multiprocessors);
+    const bool pays = conv.channels <= FEW_CHANNELS || fills_waves(blocks, device.multiprocessors);
     if (!suits || !pays || conv.state.in || conv.channels % BLOCK_CHANNELS != 0 ||
         shared_bytes > size_t(device.shared_bytes_limit))
         return false;
