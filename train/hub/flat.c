@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -27,10 +28,18 @@ static XXH3_state_t *start_hash(pm_error *err) {
     return hash;
 }
 
+static int64_t row_numbers(const pm_tensor *tensor) {
+    return tensor->count / tensor->spec.shape[0];
+}
+
+// No row is longer than a piece; see PM_MOST_CHANNELS.
+static int64_t piece_rows(const pm_tensor *tensor, int64_t first_row) {
+    return PM_MIN(tensor->spec.shape[0] - first_row, PIECE_NUMBERS / row_numbers(tensor));
+}
+
 typedef struct {
     const char *path;
-    pm_flat from;
-    pm_manifest manifest;
+    pm_row_source from;
     pm_number_type type;
     pm_output *output;
     XXH3_state_t *hash;
@@ -42,91 +51,105 @@ static bool emit(saver *save, const void *bytes, size_t size, pm_error *err) {
     return pm_output_write(save->output, bytes, size, err);
 }
 
-static bool save_piece(saver *save, size_t index, int64_t first, pm_error *err) {
-    const pm_stored_tensor *tensor = &save->manifest.tensors[index];
-    int64_t offset = save->manifest.offsets[index] + first;
-    size_t count = (size_t)PM_MIN(tensor->count - first, PIECE_NUMBERS);
-    float *values = save->from.host ? save->from.host + offset : save->piece->values;
-    if (!save->from.host &&
-        !pm_engine_read(save->from.engine, save->from.buffer, offset, (int64_t)count, values, err))
-        return false;
-    const void *stored = values;
-    if (save->type != PM_FP32) {
-        pm_narrow_numbers(save->type, values, count, save->piece->halves);
-        stored = save->piece->halves;
+static bool save_tensor(saver *save, const pm_tensor *tensor, const char *name, pm_error *err) {
+    float *values = save->piece->values;
+    void *stored = save->type == PM_FP32 ? (void *)values : save->piece->halves;
+    for (int64_t row = 0, rows; (rows = piece_rows(tensor, row)) > 0; row += rows) {
+        const size_t count = (size_t)(rows * row_numbers(tensor));
+        if (!save->from.read(save->from.context, tensor, row, rows, values, err)) return false;
+        if (stored != values) pm_narrow_numbers(save->type, values, count, stored);
+        if (!pm_numbers_finite(save->type, stored, count))
+            return pm_fail(err, "%s: not written: %s has a value that is not finite in %s",
+                           save->path, name, pm_number_type_choices[save->type]);
+        if (!emit(save, stored, count * pm_number_bytes(save->type), err)) return false;
     }
-    if (!pm_numbers_finite(save->type, stored, count))
-        return pm_fail(err, "%s: not written: %s has a value that is not finite in %s", save->path,
-                       tensor->name.text, pm_number_type_choices[save->type]);
-    return emit(save, stored, count * pm_number_bytes(save->type), err);
+    return true;
 }
 
-bool pm_save_flat(const char *path, const pm_model *model, pm_flat from, pm_number_type type,
-                  uint64_t *checksum, pm_error *err) {
+bool pm_save_rows(const char *path, const pm_manifest *manifest, pm_row_source from,
+                  pm_number_type type, uint64_t *checksum, pm_error *err) {
     bool ok = false;
     pm_buffer head = {0};
     saver save = {.path = path, .from = from, .type = type};
     save.piece = pm_allocate(1, sizeof *save.piece, err);
     save.hash = save.piece ? start_hash(err) : NULL;
-    if (!save.hash || !pm_manifest_of(model, &save.manifest, err) ||
-        !pm_safetensors_head(save.manifest.tensors, save.manifest.count, type, &head, err))
+    if (!save.hash || !pm_safetensors_head(manifest->tensors, manifest->count, type, &head, err))
         goto done;
     save.output = pm_output_open(path, err);
     if (!save.output || !emit(&save, head.data, head.size, err)) goto done;
-    for (size_t i = 0; i < save.manifest.count; i++)
-        for (int64_t first = 0; first < save.manifest.tensors[i].count; first += PIECE_NUMBERS)
-            if (!save_piece(&save, i, first, err)) goto done;
+    for (size_t i = 0; i < manifest->count; i++)
+        if (!save_tensor(&save, &manifest->in_model[i], manifest->tensors[i].name.text, err))
+            goto done;
     if (checksum) *checksum = XXH3_64bits_digest(save.hash);
     ok = pm_output_commit(save.output, err);
 done:
     pm_output_close(save.output);
     XXH3_freeState(save.hash);
     free(save.piece);
-    pm_manifest_free(&save.manifest);
     pm_buffer_free(&head);
     return ok;
 }
 
-static bool load_tensor(const pm_tensor_index *index, const pm_stored_tensor *tensor, int64_t start,
-                        pm_flat to, piece *piece, pm_error *err) {
-    const pm_stored_tensor *source = pm_tensor_index_find(index, tensor->name.text);
-    for (int64_t first = 0; first < tensor->count; first += PIECE_NUMBERS) {
-        int64_t offset = start + first;
-        int64_t count = PM_MIN(tensor->count - first, PIECE_NUMBERS);
-        float *values = to.host ? to.host + offset : piece->values;
-        void *stored = source->type == PM_FP32 ? (void *)values : piece->halves;
-        if (!pm_tensor_index_read(index, source, first, count, stored, err)) return false;
-        if (!pm_numbers_finite(source->type, stored, (size_t)count))
-            return pm_fail(err, "%s: %s has a value that is not finite: the model is damaged",
-                           index->files[source->file].path, tensor->name.text);
-        if (stored != values) pm_widen_numbers(source->type, stored, (size_t)count, values);
-        if (!to.host && !pm_engine_write(to.engine, to.buffer, offset, count, values, err))
-            return false;
-    }
+static bool read_flat(const void *context, const pm_tensor *tensor, int64_t first_row, int64_t rows,
+                      float *values, pm_error *err) {
+    const pm_flat *from = context;
+    const int64_t offset = tensor->offset + first_row * row_numbers(tensor);
+    const int64_t count = rows * row_numbers(tensor);
+    if (!from->host) return pm_engine_read(from->engine, from->buffer, offset, count, values, err);
+    memcpy(values, from->host + offset, (size_t)count * sizeof *values);
     return true;
 }
 
-bool pm_load_indexed(const pm_tensor_index *index, const pm_manifest *manifest, pm_flat to,
-                     pm_error *err) {
-    // The disk then reads further ahead while a piece is converted and sent to the device.
-    for (size_t i = 0; i < index->file_count; i++)
-        posix_fadvise(index->files[i].descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
-    piece *piece = pm_allocate(1, sizeof *piece, err);
-    bool ok = piece != NULL;
-    for (size_t i = 0; ok && i < manifest->count; i++)
-        ok = load_tensor(index, &manifest->tensors[i], manifest->offsets[i], to, piece, err);
-    free(piece);
+bool pm_save_flat(const char *path, const pm_model *model, pm_flat from, pm_number_type type,
+                  uint64_t *checksum, pm_error *err) {
+    pm_manifest manifest;
+    const bool ok =
+        pm_manifest_of(model, PM_TRAINED_TENSORS, &manifest, err) &&
+        pm_save_rows(path, &manifest, (pm_row_source){read_flat, &from}, type, checksum, err);
+    pm_manifest_free(&manifest);
     return ok;
 }
 
-bool pm_load_flat(const char *path, const pm_model *model, pm_flat to, pm_error *err) {
-    pm_tensor_index index = {0};
+bool pm_fill_flat(const pm_manifest *manifest, pm_row_source from, pm_flat to, pm_error *err) {
+    float *passing = pm_allocate(PIECE_NUMBERS, sizeof *passing, err);
+    bool ok = passing != NULL;
+    for (size_t i = 0; ok && i < manifest->count; i++) {
+        const pm_tensor *tensor = &manifest->in_model[i];
+        for (int64_t row = 0, rows; ok && (rows = piece_rows(tensor, row)) > 0; row += rows) {
+            const int64_t offset = tensor->offset + row * row_numbers(tensor);
+            float *values = to.host ? to.host + offset : passing;
+            ok = from.read(from.context, tensor, row, rows, values, err) &&
+                 (to.host || pm_engine_write(to.engine, to.buffer, offset,
+                                             rows * row_numbers(tensor), values, err));
+        }
+    }
+    free(passing);
+    return ok;
+}
+
+typedef struct {
     pm_manifest manifest;
-    bool ok = pm_manifest_of(model, &manifest, err) && pm_index_safetensors(&index, path, err) &&
-              pm_manifest_matches(&manifest, &index, path, err) &&
-              pm_load_indexed(&index, &manifest, to, err);
-    pm_manifest_free(&manifest);
-    pm_tensor_index_free(&index);
+    pm_tensor_index index;
+} flat_file;
+
+static bool read_file(const void *context, const pm_tensor *tensor, int64_t first_row, int64_t rows,
+                      float *values, pm_error *err) {
+    const flat_file *file = context;
+    const char *name = file->manifest.tensors[tensor - file->manifest.in_model].name.text;
+    return pm_tensor_index_read_floats(&file->index, pm_tensor_index_find(&file->index, name),
+                                       first_row * row_numbers(tensor), rows * row_numbers(tensor),
+                                       values, err);
+}
+
+bool pm_load_flat(const char *path, const pm_model *model, pm_flat to, pm_error *err) {
+    flat_file file = {0};
+    bool ok = pm_manifest_of(model, PM_TRAINED_TENSORS, &file.manifest, err) &&
+              pm_index_safetensors(&file.index, path, err) &&
+              pm_manifest_matches(&file.manifest, &file.index, path, err);
+    pm_tensor_index_read_ahead(&file.index);
+    ok = ok && pm_fill_flat(&file.manifest, (pm_row_source){read_file, &file}, to, err);
+    pm_manifest_free(&file.manifest);
+    pm_tensor_index_free(&file.index);
     return ok;
 }
 

@@ -1,4 +1,5 @@
 // Model folders: Hugging Face's, written and read, and the original state-spaces ones, read.
+// A PEFT adapter's folder stands for its base model with the adapter applied.
 #pragma once
 
 #include <stdint.h>
@@ -6,6 +7,13 @@
 #include "schema/tokenizer_record.h"
 #include "train/hub/flat.h"
 #include "train/hub/formats/weights_files.h"
+#include "train/hub/peft/adapter.h"
+
+#define PM_CONFIG_FILE "config.json"
+// The same in an adapter's folder, where transformers would take a config.json for a whole model's.
+#define PM_MERGED_CONFIG_FILE "merged_config.json"
+
+enum { PM_MOST_ADAPTERS = 8 }; // each of which has the next as its base
 
 // Writes the weights, the tokenizer (unless it is bare ids), generation_config.json and, last,
 // config.json into `folder`, which is created. Each file appears whole; for the folder to do so,
@@ -23,7 +31,10 @@ typedef struct {
         ours; // saved by pm_save_model: the start and end tokens are those that it was trained with
     bool original; // in the state-spaces format
     pm_tensor_index tensors;
-    pm_manifest manifest;            // which they match
+    pm_manifest manifest;                        // which they match
+    pm_saved_adapter adapters[PM_MOST_ADAPTERS]; // the outermost first
+    int adapter_count;
+    char *base_folder;               // of `tensors`
     int64_t first_new_row, new_rows; // of the embedding and the head, for a store's added tokens
 } pm_saved_model;
 
@@ -44,6 +55,21 @@ bool pm_saved_model_adopt_tokenizer(pm_saved_model *saved, pm_tokenizer_record *
 
 // Streams the weights in as fp32. A value that is not finite is refused.
 bool pm_saved_model_load(const pm_saved_model *saved, pm_flat weights, pm_error *err);
+// As the base of `model`, which differs from the saved one by its LoRA at most.
+bool pm_saved_model_load_as(const pm_saved_model *saved, const pm_model *model, pm_flat weights,
+                            pm_error *err);
+// A pm_row_source. Rows that are planned for new tokens are not yet filled in.
+bool pm_saved_model_read(const void *saved_model, const pm_tensor *tensor, int64_t first_row,
+                         int64_t rows, float *values, pm_error *err);
+
+// As pm_save_model, for a model with LoRA over `base`: a PEFT folder, in fp32. `checksum` is that
+// of PM_ADAPTER_WEIGHTS_FILE.
+bool pm_save_adapter(const char *folder, const pm_model *model, const pm_saved_model *base,
+                     const pm_tokenizer_record *tokenizer, pm_flat weights, uint64_t *checksum,
+                     pm_error *err);
+// A whole model from `base`'s files and that folder, so what is not adapted keeps every bit.
+bool pm_save_merged(const char *folder, const pm_saved_model *base, const char *adapter_folder,
+                    const pm_tokenizer_record *tokenizer, pm_number_type type, pm_error *err);
 
 // Tells one set of weights from another by a sample of every tensor; quick at any size.
 bool pm_saved_model_fingerprint(const pm_saved_model *saved, uint64_t *fingerprint, pm_error *err);

@@ -7,28 +7,35 @@
 
 #include "common/memory.h"
 #include "train/hub/families/family.h"
+#include "train/hub/peft/names.h"
 
-bool pm_manifest_of(const pm_model *model, pm_manifest *manifest, pm_error *err) {
+bool pm_manifest_of(const pm_model *model, pm_tensor_choice choice, pm_manifest *manifest,
+                    pm_error *err) {
     const size_t count = (size_t)pm_model_tensor_count(model);
     *manifest = (pm_manifest){.model = model};
     manifest->tensors = pm_allocate(count, sizeof *manifest->tensors, err);
-    manifest->offsets =
-        manifest->tensors ? pm_allocate(count, sizeof *manifest->offsets, err) : NULL;
-    if (!manifest->offsets) return false;
+    manifest->in_model =
+        manifest->tensors ? pm_allocate(count, sizeof *manifest->in_model, err) : NULL;
+    if (!manifest->in_model) return false;
     for (size_t index = 0; index < count; index++) {
         const pm_tensor tensor = pm_model_tensor(model, (int64_t)index);
+        if (choice == PM_BASE_TENSORS ? tensor.part != PM_BASE : tensor.zone != PM_TRAINED)
+            continue;
         pm_stored_tensor *listed = &manifest->tensors[manifest->count];
-        *listed = (pm_stored_tensor){
-            .name = pm_hub_name(model, &tensor), .rank = tensor.rank, .count = tensor.count};
+        *listed = (pm_stored_tensor){.name = tensor.part == PM_BASE
+                                                 ? pm_hub_name(model, &tensor)
+                                                 : pm_peft_name(model, &tensor, tensor.part),
+                                     .rank = tensor.rank,
+                                     .count = tensor.count};
         memcpy(listed->shape, tensor.spec.shape, sizeof tensor.spec.shape);
-        manifest->offsets[manifest->count++] = tensor.offset;
+        manifest->in_model[manifest->count++] = tensor;
     }
     return true;
 }
 
 void pm_manifest_free(pm_manifest *manifest) {
     free(manifest->tensors);
-    free(manifest->offsets);
+    free(manifest->in_model);
     *manifest = (pm_manifest){0};
 }
 

@@ -6,12 +6,17 @@
 
 typedef struct {
     const pm_model *model;
-    pm_stored_tensor *tensors; // names, shapes and counts
-    int64_t *offsets;          // in the flat buffers
+    pm_tensor *in_model;
+    pm_stored_tensor *tensors; // the same in the file: names, shapes and counts
     size_t count;
 } pm_manifest;
 
-bool pm_manifest_of(const pm_model *model, pm_manifest *manifest, pm_error *err);
+// Without LoRA the two are the same. With it, the trained ones have PEFT's names.
+typedef enum { PM_BASE_TENSORS, PM_TRAINED_TENSORS } pm_tensor_choice;
+
+// Whether or not it succeeds, pm_manifest_free must follow.
+bool pm_manifest_of(const pm_model *model, pm_tensor_choice choice, pm_manifest *manifest,
+                    pm_error *err);
 void pm_manifest_free(pm_manifest *manifest);
 
 // Whether the stored tensors are exactly those, by name and shape. `place` is for the message.

@@ -1,4 +1,5 @@
-#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -10,35 +11,63 @@
 #include "train/hub/config.h"
 #include "train/hub/families/family.h"
 #include "train/hub/folder.h"
-#include "train/hub/new_rows.h"
 
 enum {
     MAX_TOKENIZER_BYTES = 1 << 30,
     BLOCK_NUMBERS = 2048,
 };
 
-static bool find_folder(pm_saved_model *saved, pm_error *err) {
-    saved->folder = pm_find_path_or_name(saved->name, err);
-    if (!saved->folder) return false;
-    if (!pm_is_folder(saved->folder))
-        return pm_fail(err, "%s: a file, where a model's folder (with config.json) is wanted",
-                       saved->name);
-    static const char *const places[] = {"", "/model"};
-    for (size_t i = 0; i < PM_COUNT(places); i++) {
-        char *path = pm_format(err, "%s%s/config.json", saved->folder, places[i]);
-        if (!path) return false;
-        if (pm_path_exists(path)) {
-            *strrchr(path, '/') = '\0';
-            free(saved->folder);
-            saved->folder = path;
-            return true;
-        }
-        free(path);
+static bool holds(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && pm_path_exists(path);
+}
+
+static bool holds_model(const char *folder) {
+    return holds(folder, PM_CONFIG_FILE) || holds(folder, PM_ADAPTER_CONFIG_FILE);
+}
+
+// The caller frees the result.
+static char *find_folder(const char *name, pm_error *err) {
+    char *folder = pm_find_path_or_name(name, err);
+    if (!folder || holds_model(folder)) return folder;
+    char *inner = pm_format(err, "%s/model", folder);
+    if (inner && !holds_model(inner)) {
+        if (pm_is_folder(folder))
+            pm_fail(err,
+                    "%s: no config.json, so not a model's folder. A run has one in model/ once it "
+                    "has finished, and in each of its checkpoints/ before.",
+                    folder);
+        else
+            pm_fail(err, "%s: a file, where a model's folder (with config.json) is wanted", name);
+        free(inner);
+        inner = NULL;
     }
-    return pm_fail(err,
-                   "%s: no config.json, so not a model's folder. A run has one in model/ once it "
-                   "has finished, and in each of its checkpoints/ before.",
-                   saved->folder);
+    free(folder);
+    return inner;
+}
+
+// Opens the adapters from `folder` down to a folder with whole weights, which may have one too.
+static bool find_base(pm_saved_model *saved, pm_error *err) {
+    saved->base_folder = pm_format(err, "%s", saved->folder);
+    while (saved->base_folder && holds(saved->base_folder, PM_ADAPTER_CONFIG_FILE)) {
+        if (saved->adapter_count == PM_MOST_ADAPTERS)
+            return pm_fail(err,
+                           "%s: more than %d adapters, each on the next, or one that is its own "
+                           "base. Check their \"base_model_name_or_path\".",
+                           saved->name, PM_MOST_ADAPTERS);
+        pm_saved_adapter *adapter = &saved->adapters[saved->adapter_count++];
+        if (!pm_saved_adapter_open(saved->base_folder, adapter, err)) return false;
+        if (holds(saved->base_folder, PM_CONFIG_FILE)) return true;
+        char *base = pm_saved_adapter_base(adapter, err);
+        if (!base) return false;
+        free(saved->base_folder);
+        saved->base_folder = find_folder(base, err);
+        free(base);
+        if (!saved->base_folder)
+            return pm_fail_at(err, "%s/" PM_ADAPTER_CONFIG_FILE ": its base model",
+                              adapter->folder);
+    }
+    return saved->base_folder != NULL;
 }
 
 static bool compare_tensors(const pm_tensor_index *index, const pm_stored_tensor *a,
@@ -96,7 +125,7 @@ static bool read_shape(pm_saved_model *saved, const pm_config *config, pm_error 
     if (embedding) model->vocabulary = embedding->shape[0];
     if (family->measure) family->measure(&saved->tensors, model);
     if (!pm_model_check(model, err)) return pm_fail_at(err, "%s", saved->name);
-    return pm_manifest_of(model, &saved->manifest, err) &&
+    return pm_manifest_of(model, PM_BASE_TENSORS, &saved->manifest, err) &&
            pm_manifest_matches(&saved->manifest, &saved->tensors, saved->name, err);
 }
 
@@ -111,8 +140,12 @@ static bool read_optional(const char *folder, const char *name, char **text, pm_
     return ok;
 }
 
-static bool read_tokenizer(pm_saved_model *saved, const pm_config *config, pm_error *err) {
+static bool read_tokenizer(pm_saved_model *saved, const char *folder, const pm_config *config,
+                           pm_error *err) {
     pm_tokenizer_record *record = &saved->tokenizer;
+    pm_tokenizer_record_free(record);
+    *record = (pm_tokenizer_record){0};
+    saved->ours = config->ours;
     int64_t rows = saved->model.vocabulary;
     record->vocab_size = (int32_t)PM_MIN(config->model.vocabulary, rows);
     record->start_token = config->start_token < rows ? config->start_token : -1;
@@ -124,25 +157,52 @@ static bool read_tokenizer(pm_saved_model *saved, const pm_config *config, pm_er
         record->chat_style = pm_format(err, "%s", config->chat_style);
         if (!record->chat_style) return false;
     }
-    if (!read_optional(saved->folder, "tokenizer.json", &record->json, err)) return false;
+    if (!read_optional(folder, "tokenizer.json", &record->json, err)) return false;
     if (!record->json) return true;
     if (!pm_tokenizer_identity(record->json, record->identity, err))
-        return pm_fail_at(err, "%s", saved->folder);
-    record->config_json = pm_read_tokenizer_config(saved->folder, err);
+        return pm_fail_at(err, "%s", folder);
+    record->config_json = pm_read_tokenizer_config(folder, err);
     return record->config_json != NULL;
 }
 
-static bool read_folder(pm_saved_model *saved, pm_error *err) {
-    pm_config config = {0};
-    char *path = pm_format(err, "%s/config.json", saved->folder);
+// `config` points into the result.
+static json_object *read_config(const char *folder, const char *name, pm_config *config,
+                                pm_error *err) {
+    char *path = pm_format(err, "%s/%s", folder, name);
     json_object *json = path ? pm_json_read(path, err) : NULL;
-    bool ok = json && pm_config_parse(json, path, &config, err) &&
-              pm_index_folder(&saved->tensors, saved->folder, err) &&
-              read_shape(saved, &config, err) && read_tokenizer(saved, &config, err);
-    saved->ours = config.ours;
-    saved->original = config.original;
-    json_object_put(json);
+    if (json && !pm_config_parse(json, path, config, err)) {
+        json_object_put(json);
+        json = NULL;
+    }
     free(path);
+    return json;
+}
+
+// An adapter may bring more tokens, and the tokenizer that it was trained with.
+static bool add_adapter(pm_saved_model *saved, const pm_saved_adapter *adapter, pm_config config,
+                        pm_error *err) {
+    const int64_t rows = saved->model.vocabulary;
+    if (!pm_saved_adapter_fit(adapter, &saved->model, err)) return false;
+    if (saved->model.vocabulary > rows) config.model.vocabulary = saved->model.vocabulary;
+    if (!holds(adapter->folder, PM_MERGED_CONFIG_FILE))
+        return !holds(adapter->folder, "tokenizer.json") ||
+               read_tokenizer(saved, adapter->folder, &config, err);
+    json_object *json = read_config(adapter->folder, PM_MERGED_CONFIG_FILE, &config, err);
+    const bool ok = json && read_tokenizer(saved, adapter->folder, &config, err);
+    json_object_put(json);
+    return ok;
+}
+
+static bool read_folders(pm_saved_model *saved, pm_error *err) {
+    pm_config config = {0};
+    json_object *json = read_config(saved->base_folder, PM_CONFIG_FILE, &config, err);
+    bool ok = json && pm_index_folder(&saved->tensors, saved->base_folder, err) &&
+              read_shape(saved, &config, err) &&
+              read_tokenizer(saved, saved->base_folder, &config, err);
+    saved->original = config.original;
+    for (int i = saved->adapter_count; ok && i-- > 0;)
+        ok = add_adapter(saved, &saved->adapters[i], config, err);
+    json_object_put(json);
     return ok;
 }
 
@@ -150,7 +210,8 @@ pm_saved_model *pm_saved_model_open(const char *folder_or_name, pm_error *err) {
     pm_saved_model *saved = pm_allocate(1, sizeof *saved, err);
     if (!saved) return NULL;
     saved->name = pm_format(err, "%s", folder_or_name);
-    if (saved->name && find_folder(saved, err) && read_folder(saved, err)) return saved;
+    saved->folder = saved->name ? find_folder(saved->name, err) : NULL;
+    if (saved->folder && find_base(saved, err) && read_folders(saved, err)) return saved;
     pm_saved_model_close(saved);
     return NULL;
 }
@@ -160,14 +221,20 @@ void pm_saved_model_close(pm_saved_model *saved) {
     pm_tensor_index_free(&saved->tensors);
     pm_manifest_free(&saved->manifest);
     pm_tokenizer_record_free(&saved->tokenizer);
+    for (int i = 0; i < saved->adapter_count; i++) pm_saved_adapter_close(&saved->adapters[i]);
+    free(saved->base_folder);
     free(saved->folder);
     free(saved->name);
     free(saved);
 }
 
-bool pm_saved_model_load(const pm_saved_model *saved, pm_flat weights, pm_error *err) {
-    return pm_load_indexed(&saved->tensors, &saved->manifest, weights, err) &&
-           pm_fill_new_rows(saved, weights, err);
+static bool add_adapter_fingerprint(const pm_saved_adapter *adapter, uint64_t *fingerprint,
+                                    pm_error *err) {
+    uint64_t checksum = 0;
+    if (!pm_file_checksum(adapter->tensors.files[0].path, &checksum, err)) return false;
+    *fingerprint = XXH3_64bits_withSeed(&adapter->config.scale, sizeof adapter->config.scale,
+                                        *fingerprint ^ checksum);
+    return true;
 }
 
 bool pm_saved_model_fingerprint(const pm_saved_model *saved, uint64_t *fingerprint, pm_error *err) {
@@ -181,5 +248,7 @@ bool pm_saved_model_fingerprint(const pm_saved_model *saved, uint64_t *fingerpri
         *fingerprint = XXH3_64bits_withSeed(sample, (size_t)count * pm_number_bytes(stored->type),
                                             *fingerprint);
     }
+    for (int i = 0; i < saved->adapter_count; i++)
+        if (!add_adapter_fingerprint(&saved->adapters[i], fingerprint, err)) return false;
     return true;
 }

@@ -132,3 +132,24 @@ bool pm_tensor_index_read(const pm_tensor_index *index, const pm_stored_tensor *
     return pm_read_at(file->descriptor, file->path, tensor->offset_bytes + first * number_bytes,
                       stored, (size_t)(count * number_bytes), err);
 }
+
+bool pm_tensor_index_read_floats(const pm_tensor_index *index, const pm_stored_tensor *tensor,
+                                 int64_t first, int64_t count, float *values, pm_error *err) {
+    uint16_t halves[1 << 15];
+    const bool wide = tensor->type == PM_FP32;
+    for (int64_t done = 0, part; done < count; done += part) {
+        part = wide ? count : PM_MIN(count - done, (int64_t)PM_COUNT(halves));
+        void *stored = wide ? (void *)values : halves;
+        if (!pm_tensor_index_read(index, tensor, first + done, part, stored, err)) return false;
+        if (!pm_numbers_finite(tensor->type, stored, (size_t)part))
+            return pm_fail(err, "%s: %s has a value that is not finite: the model is damaged",
+                           index->files[tensor->file].path, tensor->name.text);
+        if (!wide) pm_widen_numbers(tensor->type, halves, (size_t)part, values + done);
+    }
+    return true;
+}
+
+void pm_tensor_index_read_ahead(const pm_tensor_index *index) {
+    for (size_t i = 0; i < index->file_count; i++)
+        posix_fadvise(index->files[i].descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
+}

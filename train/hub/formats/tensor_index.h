@@ -55,6 +55,12 @@ void pm_tensor_index_remove(pm_tensor_index *index, pm_stored_tensor *tensor); /
 bool pm_tensor_index_respell(pm_tensor_index *index, pm_tensor_name (*respell)(const char *),
                              pm_error *err);
 
+// For one pass from start to end: the disk then reads on while a part is converted and sent.
+void pm_tensor_index_read_ahead(const pm_tensor_index *index);
+
 // Reads `count` numbers from number `first` on, as they are stored.
 bool pm_tensor_index_read(const pm_tensor_index *index, const pm_stored_tensor *tensor,
                           int64_t first, int64_t count, void *stored, pm_error *err);
+// The same as fp32. A value that is not finite is refused.
+bool pm_tensor_index_read_floats(const pm_tensor_index *index, const pm_stored_tensor *tensor,
+                                 int64_t first, int64_t count, float *values, pm_error *err);
