@@ -41,6 +41,7 @@ typedef struct {
     pm_buffer path;
     const char *passed_over; // why this file is not read; or NULL
     bool opens_source;
+    bool validation; // its source is held out
     pm_record_format format;
     pm_table_layout table;
     pm_buffer text;

@@ -50,7 +50,9 @@ static bool collect_source(pm_collector *collector, const pm_record_batch *batch
         tallies[PM_TALLY_TEXT_SOURCES]++ == 0 &&
         !pm_buffer_printf(&collector->first_text_source, err, "%s", batch->path.data))
         return false;
-    return !writer || pm_corpus_add_source(writer, batch->path.data, err);
+    return !writer || (pm_corpus_add_source(writer, batch->path.data, err) &&
+                       (!batch->validation ||
+                        pm_corpus_hold_out_source(writer, tallies[PM_TALLY_SOURCES], err)));
 }
 
 static bool collect_documents(pm_collector *collector, const pm_record_batch *batch,
@@ -70,6 +72,7 @@ static bool collect_documents(pm_collector *collector, const pm_record_batch *ba
             .line = made->line,
             .length = (int64_t)made->length,
             .masked = made->masked,
+            .validation = batch->validation,
             .hash = made->hash,
             .mask = made->masked ? (const uint8_t *)batch->masks.data + made->mask_start : NULL};
         pm_corpus_state_add(state, &document);

@@ -22,6 +22,7 @@ bool pm_feed_send(pm_feed *feed, pm_error *err) {
     if (pm_stop_signal()) return pm_fail(err, "stopped");
     if (feed->share.count > 1) keep_share(feed, batch);
     batch->place = feed->place;
+    batch->validation = feed->validation;
     batch->input_bytes_read = feed->input_bytes_read;
     batch->opens_source = !feed->source_is_open && !batch->passed_over;
     feed->source_is_open = true;

@@ -26,6 +26,7 @@ typedef struct {
 
     pm_input_place place; // of the next batch
     pm_share share;
+    bool validation;
     int64_t records_seen;
     int64_t input_bytes_read;
     pm_buffer path;     // of the file or member being read; after a failure, of the one at fault

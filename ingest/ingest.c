@@ -244,7 +244,7 @@ static bool spares_tokenizer(const pm_footprint *footprint, const char *name, pm
                                         "tokenizer_config.json",   "config.json",
                                         "special_tokens_map.json", "chat_template.jinja"};
     if (!name || strcmp(name, "bytes") == 0) return true;
-    char *found = pm_find_path_or_name(name, err);
+    char *found = pm_find_tokenizer_files(name, err);
     bool ok = found && pm_footprint_spares(footprint, found, err);
     const char *folder = ok && !pm_is_folder(found) ? dirname(found) : found;
     for (size_t i = 0; ok && i < PM_COUNT(files); i++) {

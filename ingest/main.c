@@ -46,6 +46,13 @@ static const pm_option options[] = {
      .help = "Add this special token to the tokenizer; may repeat."},
     {"vocab-size", PM_OPTION_INT, &vocab_size, "N", .min = 1, .max = INT32_MAX,
      .help = "For records of input_ids that have no tokenizer: how many ids there are."},
+    {"split", PM_OPTION_TEXT, &settings.split, "NAME|all",
+     .help = "Train on this split of a data set (default: train, with validation held out)."},
+    {"include", PM_OPTION_LIST, &settings.includes, "GLOB",
+     .help =
+         "In folders and archives, read only the files that match, such as '*.py'; may repeat."},
+    {"exclude", PM_OPTION_LIST, &settings.excludes, "GLOB",
+     .help = "In folders and archives, leave out what matches; may repeat."},
     {"format", PM_OPTION_CHOICE, &format, .choices = pm_format_names,
      .help = "How records are written; text takes each file whole (default: auto)."},
     {"quotes", PM_OPTION_CHOICE, &quotes, .choices = pm_quotes_names,
@@ -72,7 +79,8 @@ static const pm_command command = {
     .min_operands = 1,
     .max_operands = -1,
     .details =
-        "An INPUT is a file, a folder or - for the standard input. It may hold JSON lines, a "
+        "An INPUT is a file, a folder, a data set in the Hugging Face cache or - for the standard "
+        "input. It may hold JSON lines, a "
         "JSON array, CSV, TSV, Parquet, Arrow, FASTA or plain text, compressed with gzip, zstd, "
         "xz, bzip2 "
         "or lz4, or within tar or zip.\n\n"

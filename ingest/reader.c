@@ -7,10 +7,12 @@
 #include "ingest/sources/charset.h"
 #include "ingest/sources/codecs.h"
 #include "ingest/sources/names.h"
+#include "ingest/sources/patterns.h"
+#include "ingest/sources/splits.h"
 
 typedef struct {
     pm_view name; // less the suffixes of the codecs that are peeled off already
-    bool named;
+    bool named, is_text, splits_members; // as in pm_input
     int archive_depth, codec_depth;
 } layer;
 
@@ -29,12 +31,33 @@ static bool read_compressed(pm_feed *feed, const pm_codec *codec, pm_stream *str
     return ok;
 }
 
-static bool read_member(pm_feed *feed, const pm_member *member, int archive_depth, pm_error *err) {
+// Why the member is not read, or NULL. --include picks among the members of a named archive; any
+// other archive has matched it already.
+static const char *choose_member(const pm_ingest_settings *settings, const char *name, layer outer,
+                                 layer *inner) {
+    const char *stray = pm_stray_reason(name),
+               *pattern = pm_find_pattern(&settings->includes, name);
+    inner->is_text = pattern && pm_pattern_names_files(pattern, name);
+    inner->splits_members = outer.splits_members && pm_name_says_archive(inner->name) &&
+                            pm_split_by_words(name).role == PM_ROLE_NONE;
+    if (stray) return stray;
+    if (pm_find_pattern(&settings->excludes, name)) return pm_excluded;
+    if (outer.named && settings->includes.count > 0 && !pattern) return pm_not_included;
+    return outer.splits_members && !inner->splits_members ? pm_member_split_reason(settings, name)
+                                                          : NULL;
+}
+
+// Adds the member's split to the bits of `*roles`.
+static bool read_member(pm_feed *feed, const pm_member *member, layer outer, unsigned *roles,
+                        pm_error *err) {
     const char *name = member->name;
     while (strncmp(name, "./", 2) == 0) name += 2;
-    const char *stray = member->content ? pm_stray_reason(name) : "not a regular file";
+    layer inner = {.name = pm_base_name(name), .archive_depth = outer.archive_depth + 1};
+    const char *stray =
+        member->content ? choose_member(feed->settings, name, outer, &inner) : "not a regular file";
+    if (!stray && (pm_name_says_data(inner.name) || feed->settings->format != PM_FORMAT_AUTO))
+        *roles |= 1U << pm_split_by_words(name).role;
     size_t archive_path_size = feed->path.size;
-    layer inner = {.name = pm_base_name(name), .archive_depth = archive_depth};
     if (!pm_buffer_printf(&feed->path, err, "/%s", name) ||
         !(stray ? pm_feed_pass_over(feed, stray, err)
                 : read_layer(feed, member->content, inner, err)))
@@ -52,12 +75,14 @@ static bool read_archive(pm_feed *feed, pm_archive_kind kind, pm_stream *stream,
                        PM_ARCHIVE_DEPTH_LIMIT);
     pm_archive *archive = pm_archive_open(kind, stream, err);
     pm_member member = {0};
+    unsigned roles = 0;
     bool ok = archive && pm_archive_next(archive, &member, err);
     while (ok && member.name) {
-        ok = read_member(feed, &member, self.archive_depth + 1, err) &&
-             pm_archive_next(archive, &member, err);
+        ok =
+            read_member(feed, &member, self, &roles, err) && pm_archive_next(archive, &member, err);
     }
     pm_archive_close(archive);
+    if (ok) pm_warn_of_mixed_splits(feed->settings, feed->path.data, roles);
     return ok;
 }
 
@@ -71,6 +96,8 @@ static bool read_utf8(pm_feed *feed, pm_stream *stream, layer self, pm_error *er
 
     pm_format_choice choice;
     if (!pm_choose_format(feed->settings, self.name, self.named, head, &choice, err)) return false;
+    if (choice.passed_over == pm_not_named_as_data && self.is_text)
+        choice = (pm_format_choice){.format = PM_FORMAT_TEXT};
     if (choice.passed_over) return pm_feed_pass_over(feed, choice.passed_over, err);
     if (choice.format == PM_FORMAT_JSONL || choice.format == PM_FORMAT_JSON)
         return pm_cut_json(feed, stream, choice.format, err);
@@ -126,7 +153,8 @@ static bool read_layer(pm_feed *feed, pm_stream *stream, layer self, pm_error *e
 static bool read_input(pm_feed *feed, const pm_input *input, pm_error *err) {
     if (input->stray) return pm_feed_pass_over(feed, input->stray, err);
     pm_file_stream file;
-    layer outer = {.name = pm_base_name(input->path), .named = input->named};
+    layer outer = {pm_base_name(input->path), input->named, input->is_text, input->splits_members,
+                   .archive_depth = 0};
     int64_t bytes_before = feed->input_bytes_read;
     bool ok =
         pm_file_stream_open(&file, input->path, &feed->input_bytes_read, feed->cancelled, err) &&
@@ -143,6 +171,7 @@ bool pm_read_inputs(const pm_input_files *inputs, pm_feed *feed, pm_error *err) 
         if (input->share.count == 0) continue;
         feed->place = (pm_input_place){i, 0};
         feed->share = input->share;
+        feed->validation = input->validation;
         feed->records_seen = 0;
         feed->path.size = 0;
         if (!pm_buffer_printf(&feed->path, err, "%s", input->path)) return false;

@@ -60,6 +60,11 @@ char *pm_make_recipe(const pm_document_rules *rules, const pm_input_files *input
     pm_json_put_int(&json, "shard_index", settings->shard_index);
     pm_json_put_int(&json, "shard_count", settings->shard_count);
     // Later options appear only when given, so that earlier versions' stores stay up to date.
+    if (settings->split) pm_json_put_text(&json, "split", settings->split);
+    if (settings->includes.count > 0)
+        put_names(&json, "include", settings->includes.items, settings->includes.count);
+    if (settings->excludes.count > 0)
+        put_names(&json, "exclude", settings->excludes.items, settings->excludes.count);
     if (settings->quotes) pm_json_put_text(&json, "quotes", pm_quotes_names[settings->quotes]);
     if (settings->parse_specials) pm_json_put_text(&json, "special_tokens", "parse");
     pm_json_close_object(&json);

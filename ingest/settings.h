@@ -36,6 +36,8 @@ typedef struct {
     const char *output;
     char *const *inputs;
     size_t input_count;
+    const char *split;
+    pm_text_list includes, excludes;
 
     pm_record_format format;
     pm_quotes quotes;

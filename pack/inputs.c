@@ -141,7 +141,7 @@ typedef struct {
 static bool catalog_document(void *context, const pm_corpus_document *document, pm_error *err) {
     (void)err;
     const cataloguer *self = context;
-    bool in_val = (double)(document->hash.high >> 11) < self->val_below;
+    bool in_val = document->validation || (double)(document->hash.high >> 11) < self->val_below;
     self->catalog->lengths[document->id - 1] = (uint32_t)document->length;
     self->catalog->traits[document->id - 1] =
         (document->masked ? PM_TRAIT_MASKED : 0) | (in_val ? PM_TRAIT_VAL : 0);

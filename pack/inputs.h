@@ -29,7 +29,8 @@ typedef struct {
 bool pm_inputs_scan(const pm_pack_inputs *inputs, pm_scan_depth depth,
                     const pm_input_visitor *visitor, pm_error *err);
 
-// A document goes to validation if its content's hash lies in the lowest `val` of the range.
+// A document goes to validation if its store holds it out, or if its content's hash lies in the
+// lowest `val` of the range.
 // Refuses shards that overlap. Free `catalog` even if it fails.
 bool pm_inputs_catalog(const pm_pack_inputs *inputs, double val, pm_catalog *catalog,
                        pm_error *err);

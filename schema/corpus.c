@@ -37,6 +37,7 @@ static bool load_facts(pm_corpus *corpus, pm_error *err) {
     facts->documents = tallies[PM_TALLY_DOCUMENTS];
     facts->tokens = tallies[PM_TALLY_TOKENS];
     facts->masked_documents = tallies[PM_TALLY_MASKED_DOCUMENTS];
+    facts->validation_documents = tallies[PM_TALLY_VALIDATION_DOCUMENTS];
     facts->rejects = tallies[PM_TALLY_REJECTS];
     return check_totals(corpus, err);
 }

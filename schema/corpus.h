@@ -21,6 +21,7 @@ typedef struct {
     int64_t source_id, line;
     int64_t length; // 1 .. INT32_MAX
     bool masked;
+    bool validation; // its source is a data set's validation split
     pm_content_hash hash;
     // Filled by a scan of PM_SCAN_TOKENS, and valid until its next document.
     const int32_t *tokens; // each is below the vocabulary's size
@@ -31,7 +32,7 @@ typedef struct {
     pm_tokenizer_record tokenizer;
     char fingerprint[33];
     int64_t sources; // their ids run from 1
-    int64_t documents, tokens, masked_documents, rejects;
+    int64_t documents, tokens, masked_documents, validation_documents, rejects;
 } pm_corpus_facts;
 
 typedef struct pm_corpus pm_corpus;

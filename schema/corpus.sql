@@ -4,11 +4,16 @@ CREATE TABLE sources (
     path TEXT NOT NULL
 );
 
+CREATE TABLE validation_sources (
+    -- The sources that are a data set's validation split. pm-pack holds their documents out.
+    source_id INTEGER PRIMARY KEY REFERENCES sources
+);
+
 CREATE TABLE documents (
     -- Tokenized records in the order of the input, with ids from 1 and no gaps.
     id INTEGER PRIMARY KEY,
     source_id INTEGER NOT NULL REFERENCES sources,
-    line INTEGER NOT NULL,      -- where the record starts, from 1; in Parquet, its row
+    line INTEGER NOT NULL,      -- where the record starts, from 1; in Parquet and Arrow, its row
     length INTEGER NOT NULL,    -- tokens, the start and end tokens among them; at least 1
     masked INTEGER NOT NULL,    -- 1 if some of its tokens are not to be predicted
     -- XXH3-128 of the ids as little-endian uint32. For a masked document its seed is the XXH3-64

@@ -94,6 +94,7 @@ static bool check_end(corpus_scan *scan, pm_error *err) {
     pm_corpus_fingerprint(&scan->seen, &facts->tokenizer, fingerprint);
     if (seen[PM_TALLY_DOCUMENTS] != facts->documents || seen[PM_TALLY_TOKENS] != facts->tokens ||
         seen[PM_TALLY_MASKED_DOCUMENTS] != facts->masked_documents ||
+        seen[PM_TALLY_VALIDATION_DOCUMENTS] != facts->validation_documents ||
         strcmp(fingerprint, facts->fingerprint) != 0)
         return pm_fail_damaged(scan->corpus->database, err,
                                "its documents do not match its totals and fingerprint");
@@ -104,20 +105,28 @@ static bool check_end(corpus_scan *scan, pm_error *err) {
     return row == PM_NO_ROW;
 }
 
+#define SELECT_DOCUMENTS(validation)                                                               \
+    "SELECT id, source_id, line, length, masked, hash_high, hash_low, " validation                 \
+    " FROM documents ORDER BY id"
+
 static bool visit_all(corpus_scan *scan, pm_corpus_visitor *visit, void *context, pm_error *err) {
-    static const char sql[] = "SELECT id, source_id, line, length, masked, hash_high, hash_low"
-                              " FROM documents ORDER BY id";
+    // A store of version 0.1.0 lacks that table.
+    const char *sql =
+        scan->corpus->facts.validation_documents > 0
+            ? SELECT_DOCUMENTS("source_id IN (SELECT source_id FROM validation_sources)")
+            : SELECT_DOCUMENTS("0");
     pm_corpus_document document = {0};
-    int64_t masked = 0;
+    int64_t masked = 0, validation = 0;
     const pm_column *columns =
         PM_COLUMNS(pm_int_column(&document.id), pm_int_column(&document.source_id),
                    pm_int_column(&document.line), pm_int_column(&document.length),
                    pm_int_column(&masked), pm_int_column((int64_t *)&document.hash.high),
-                   pm_int_column((int64_t *)&document.hash.low));
+                   pm_int_column((int64_t *)&document.hash.low), pm_int_column(&validation));
     pm_statement *select = pm_database_query(scan->corpus->database, sql, NULL, err);
     pm_row row = PM_NO_ROW;
     while ((row = pm_statement_next(select, columns, err)) == PM_ROW) {
         document.masked = masked != 0;
+        document.validation = validation != 0;
         if (!check_row(scan, &document, err) ||
             (scan->blocks && !read_tokens(scan, &document, err)) || !visit(context, &document, err))
             return false;

@@ -23,6 +23,7 @@ const char *pm_tally_name(pm_tally tally) {
         [PM_TALLY_LONE_SURROGATES] = "lone_surrogates",
         [PM_TALLY_SPECIAL_SPELLINGS] = "special_spellings",
         [PM_TALLY_TITLE_LINES] = "title_lines",
+        [PM_TALLY_VALIDATION_DOCUMENTS] = "validation_documents",
     };
     return names[tally];
 }
@@ -34,12 +35,14 @@ pm_content_hash pm_hash_document(const int32_t *tokens, const uint8_t *mask, siz
 }
 
 void pm_corpus_state_add(pm_corpus_state *state, const pm_corpus_document *document) {
+    uint64_t kind = (uint64_t)document->masked | (uint64_t)document->validation << 1;
     const uint64_t link[] = {state->chain.high,  state->chain.low,           document->hash.high,
-                             document->hash.low, (uint64_t)document->length, document->masked};
+                             document->hash.low, (uint64_t)document->length, kind};
     XXH128_hash_t chain = XXH3_128bits(link, sizeof link);
     state->chain = (pm_content_hash){chain.high64, chain.low64};
     state->tallies[PM_TALLY_DOCUMENTS]++;
     state->tallies[PM_TALLY_MASKED_DOCUMENTS] += document->masked;
+    state->tallies[PM_TALLY_VALIDATION_DOCUMENTS] += document->validation;
     state->tallies[PM_TALLY_TOKENS] += document->length;
 }
 

@@ -22,6 +22,7 @@ typedef enum {
     // A store of version 0.1.0 lacks those from here on, and they read as 0.
     PM_TALLY_SPECIAL_SPELLINGS,
     PM_TALLY_TITLE_LINES, // above the headers of tables
+    PM_TALLY_VALIDATION_DOCUMENTS,
     PM_TALLY_KINDS,
 } pm_tally;
 
@@ -54,7 +55,7 @@ typedef struct {
 // Counts the document, and adds its hash, length and kind to the chain.
 void pm_corpus_state_add(pm_corpus_state *state, const pm_corpus_document *document);
 
-// Depends on the documents, their order and what their ids mean; on nothing else.
+// Depends on the documents, their order, their splits and what their ids mean; on nothing else.
 void pm_corpus_fingerprint(const pm_corpus_state *state, const pm_tokenizer_record *tokenizer,
                            char fingerprint[33]);
 

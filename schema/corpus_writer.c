@@ -145,6 +145,11 @@ bool pm_corpus_add_source(pm_corpus_writer *writer, const char *path, pm_error *
     return run(writer, "INSERT INTO sources (path) VALUES (?)", PM_VALUES(pm_text(path)), err);
 }
 
+bool pm_corpus_hold_out_source(pm_corpus_writer *writer, int64_t source_id, pm_error *err) {
+    return run(writer, "INSERT INTO validation_sources VALUES (?)", PM_VALUES(pm_int(source_id)),
+               err);
+}
+
 bool pm_corpus_add_reject(pm_corpus_writer *writer, int64_t source_id, int64_t line,
                           const char *reason, pm_error *err) {
     return run(writer, "INSERT INTO rejects VALUES (?, ?, ?)",

@@ -20,6 +20,7 @@ bool pm_corpus_writer_scan_hashes(pm_corpus_writer *writer, pm_corpus_visitor *v
 
 // Sources and documents get their ids in the order in which they are added.
 bool pm_corpus_add_source(pm_corpus_writer *writer, const char *path, pm_error *err);
+bool pm_corpus_hold_out_source(pm_corpus_writer *writer, int64_t source_id, pm_error *err);
 // `blob` is the document's tokens from pm_encode_tokens; its own `tokens` and `id` are not read.
 bool pm_corpus_add_document(pm_corpus_writer *writer, const pm_corpus_document *document,
                             const void *blob, pm_error *err);

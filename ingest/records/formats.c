@@ -10,6 +10,7 @@ enum { TABLE_SAMPLE_BYTES = 8 << 10 };
 const char *const pm_format_names[] = {"auto",  "jsonl", "json",  "csv",        "tsv",   "parquet",
                                        "arrow", "text",  "lines", "paragraphs", "fasta", NULL};
 const char *const pm_quotes_names[] = {"auto", "csv", "none", NULL};
+const char pm_not_named_as_data[] = "not named as data; --format text would take it";
 
 bool pm_is_parquet(pm_view head) {
     // A control character follows the mark in every real file, and in no text.
@@ -138,6 +139,6 @@ bool pm_choose_format(const pm_ingest_settings *settings, pm_view name, bool nam
     if (choice->format == PM_FORMAT_AUTO)
         choice->passed_over = settings->fields.count > 0 || pm_needs_fields(settings)
                                   ? "not records with fields"
-                                  : "not named as data; --format text would take it";
+                                  : pm_not_named_as_data;
     return true;
 }

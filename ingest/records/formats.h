@@ -14,6 +14,8 @@ typedef struct {
     const char *passed_over; // why the file is not read; or NULL
 } pm_format_choice;
 
+extern const char pm_not_named_as_data[]; // the reason for a file that could be read as text
+
 bool pm_is_parquet(pm_view head);
 
 // `head` is UTF-8, with no byte-order mark. A file that was `named` by the user is never passed

@@ -1,113 +1,11 @@
 #include "ingest/sources/inputs.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
-#include "common/files.h"
 #include "ingest/sources/names.h"
+#include "ingest/sources/walk.h"
 #include "schema/blobs.h"
-#include "schema/store_kind.h"
-
-typedef struct ancestor {
-    const struct stat *status;
-    const struct ancestor *parent;
-} ancestor;
-
-typedef struct {
-    pm_input_files *inputs;
-    pm_view output_name;
-    struct stat output;
-    bool output_exists;
-} walk;
-
-static bool same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-// `status` is NULL for the standard input and for a stray file.
-static bool add_input(walk *self, const char *path, const struct stat *status, bool named,
-                      const char *stray, pm_error *err) {
-    pm_input_files *inputs = self->inputs;
-    pm_input input = {.stray = stray, .named = named, .size = -1, .share = {0, 1}};
-    if (status && S_ISREG(status->st_mode)) {
-        const int64_t stamp[] = {(int64_t)status->st_ino, status->st_mtim.tv_sec,
-                                 status->st_mtim.tv_nsec, status->st_ctim.tv_sec,
-                                 status->st_ctim.tv_nsec};
-        input.size = status->st_size;
-        input.stamp = XXH3_64bits(stamp, sizeof stamp);
-    }
-    inputs->has_pipe |= !stray && input.size < 0;
-    if (!pm_reserve(&inputs->items, &inputs->capacity, inputs->count + 1, sizeof input, err))
-        return false;
-    input.path = pm_format(err, "%s", path);
-    if (input.path) inputs->items[inputs->count++] = input;
-    return input.path != NULL;
-}
-
-static bool is_side_file(const walk *self, const char *name) {
-    static const char *const suffixes[] = {".lock", ".partial", ".partial-journal"};
-    if (strncmp(name, self->output_name.data, self->output_name.size) != 0) return false;
-    for (size_t i = 0; i < PM_COUNT(suffixes); i++) {
-        if (strcmp(name + self->output_name.size, suffixes[i]) == 0) return true;
-    }
-    return false;
-}
-
-static bool add_folder(walk *self, const char *path, const ancestor *folder, pm_error *err);
-
-static bool add_found(walk *self, const char *path, const ancestor *parent, pm_error *err) {
-    pm_view name = pm_base_name(path);
-    const char *stray = pm_stray_reason(name.data);
-    struct stat status;
-    if (is_side_file(self, name.data)) return true;
-    if (stat(path, &status) != 0)
-        return stray ? add_input(self, path, NULL, false, stray, err)
-                     : pm_fail_errno(err, "%s", path);
-    // An output that holds data is listed, and so refused as an input.
-    if (self->output_exists && same_file(&status, &self->output) &&
-        (stray || status.st_size == 0 || pm_store_kind_of(path, &(pm_store_kind){0}, err)))
-        return true;
-    if (S_ISDIR(status.st_mode)) {
-        stray = pm_stray_folder_reason(name);
-        for (const ancestor *above = parent; above && !stray; above = above->parent) {
-            if (same_file(above->status, &status)) stray = "a link to a folder above it";
-        }
-        if (!stray) return add_folder(self, path, &(ancestor){&status, parent}, err);
-    } else if (!S_ISREG(status.st_mode)) {
-        stray = "not a regular file";
-    }
-    return add_input(self, path, stray ? NULL : &status, false, stray, err);
-}
-
-static bool add_folder(walk *self, const char *path, const ancestor *folder, pm_error *err) {
-    pm_listing listing = {0};
-    bool ok = pm_list_folder(path, &listing, err);
-    const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
-    for (size_t i = 0; ok && i < listing.count; i++) {
-        char *child = pm_format(err, "%s%s%s", path, slash, listing.names[i]);
-        ok = child && add_found(self, child, folder, err);
-        free(child);
-    }
-    pm_listing_free(&listing);
-    return ok;
-}
-
-static bool add_named(walk *self, const char *path, pm_error *err) {
-    struct stat status;
-    if (strcmp(path, "-") == 0) return add_input(self, path, NULL, true, NULL, err);
-    if (stat(path, &status) != 0) {
-        if (errno == ENOENT && strstr(path, "://"))
-            return pm_fail(err, "%s: only local files are read. Download it, or pipe it to \"-\".",
-                           path);
-        return pm_fail_errno(err, "%s", path);
-    }
-    if (self->output_exists && same_file(&status, &self->output))
-        return pm_fail(err, "%s: this is both an input and the output. Name another output.", path);
-    if (S_ISDIR(status.st_mode)) return add_folder(self, path, &(ancestor){&status, NULL}, err);
-    return add_input(self, path, &status, true, NULL, err);
-}
 
 static bool is_surely_data(const pm_input *input) {
     return !input->stray && (input->named || pm_name_says_data(pm_base_name(input->path)));
@@ -150,11 +48,7 @@ static bool put_strays_last(pm_input_files *inputs, pm_error *err) {
 }
 
 bool pm_list_inputs(const pm_ingest_settings *settings, pm_input_files *inputs, pm_error *err) {
-    walk self = {.inputs = inputs, .output_name = pm_base_name(settings->output)};
-    self.output_exists = stat(settings->output, &self.output) == 0;
-    for (size_t i = 0; i < settings->input_count; i++) {
-        if (!add_named(&self, settings->inputs[i], err)) return false;
-    }
+    if (!pm_walk_inputs(settings, inputs, err)) return false;
     if (settings->shard_count > 1) deal(inputs, settings->shard_index, settings->shard_count);
     return put_strays_last(inputs, err);
 }
@@ -185,10 +79,10 @@ void pm_inputs_digest(const pm_input_files *inputs, uint64_t salt, pm_corpus_rec
         const pm_input *input = &inputs->items[i];
         if (input->stray || input->share.count == 0) continue;
         uint64_t path = XXH3_64bits_withSeed(input->path, strlen(input->path), i);
+        uint64_t part = (uint64_t)input->share.count + ((uint64_t)input->validation << 32);
         // A log that grows beside the data is no reason to refuse, only to look again.
-        if (is_surely_data(input))
-            sizes = extend(sizes, (uint64_t)input->size, (uint64_t)input->share.count);
-        stamps = extend(stamps, input->stamp + (uint64_t)input->size, path);
+        if (is_surely_data(input)) sizes = extend(sizes, (uint64_t)input->size, part);
+        stamps = extend(stamps, input->stamp + (uint64_t)input->size, path + input->validation);
     }
     pm_format_digest(sizes.high64, sizes.low64, recipe->input_sizes);
     pm_format_digest(stamps.high64, stamps.low64, recipe->input_stamps);

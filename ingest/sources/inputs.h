@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ingest/feed.h"
+#include "ingest/sources/split_names.h"
 
 typedef struct {
     char *path;
@@ -11,6 +12,13 @@ typedef struct {
     int64_t size;      // -1 for a pipe
     uint64_t stamp;    // a digest of its inode and times
     pm_share share;    // a count of 0 leaves the file to other shards
+
+    size_t root_size; // of the path's beginning that names the folder in which the walk began
+    uint64_t device, inode;
+    bool is_text; // --include asks for it, so it is read as text unless it holds records
+    pm_split_name split;
+    bool validation;
+    bool splits_members; // if it is an archive, --split picks among its members
 } pm_input;
 
 typedef struct {

@@ -58,6 +58,12 @@ bool pm_name_says_packed(pm_view name) {
     return suffix_size(name, codec_suffixes) > 0 || suffix_size(name, archive_suffixes) > 0;
 }
 
+bool pm_name_says_archive(pm_view name) {
+    static const char *const short_forms[] = {".tgz", ".txz", ".tbz2", ".tbz", ".tzst", NULL};
+    return suffix_size(pm_without_codec_suffix(name), archive_suffixes) > 0 ||
+           suffix_size(name, short_forms) > 0;
+}
+
 pm_record_format pm_name_says_format(pm_view name) {
     for (size_t i = 0; i < PM_COUNT(format_suffixes); i++) {
         if (pm_name_ends_with(name, format_suffixes[i].suffix)) return format_suffixes[i].format;

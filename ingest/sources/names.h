@@ -13,6 +13,7 @@ const char *pm_stray_folder_reason(pm_view name);
 
 pm_view pm_without_codec_suffix(pm_view name); // takes off one ".gz" or the like, if it is there
 bool pm_name_says_packed(pm_view name);        // compressed, or an archive
+bool pm_name_says_archive(pm_view name);
 pm_record_format pm_name_says_format(pm_view name); // PM_FORMAT_AUTO if it does not
-bool pm_name_says_data(pm_view name);               // either of those two
+bool pm_name_says_data(pm_view name);               // any of those
 bool pm_name_says_office_file(pm_view name);        // a zip archive inside, but not of data

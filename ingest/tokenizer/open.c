@@ -112,7 +112,7 @@ static char *read_config_beside(const char *file, pm_error *err) {
 
 pm_tokenizer *pm_tokenizer_open(const char *name, pm_error *err) {
     if (strcmp(name, "bytes") == 0) return open_bytes(err);
-    char *file = pm_find_path_or_name(name, err);
+    char *file = pm_find_tokenizer_files(name, err);
     if (file && pm_is_folder(file)) {
         char *folder = file;
         file = find_in_folder(folder, err);

@@ -1,8 +1,10 @@
 #include "tools/store/export.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "common/json.h"
+#include "common/memory.h"
 #include "common/signals.h"
 
 bool pm_export_count(pm_export *self, int64_t tokens, pm_error *err) {
@@ -13,10 +15,18 @@ bool pm_export_count(pm_export *self, int64_t tokens, pm_error *err) {
            pm_fail_stopped(err, pm_stop_signal(), "run the same command again");
 }
 
+// A corpus store counts only its splits' documents, which is near enough for showing progress.
+static int64_t tokens_in(const pm_store *store, int split) {
+    if (store->packs) return pm_packs_about(store->packs)->splits[split].tokens;
+    double held_out = (double)pm_corpus_describe(store->corpus)->validation_documents;
+    int64_t val = llround(held_out / (double)PM_MAX(store->documents, 1) * (double)store->tokens);
+    return split == PM_SPLIT_VAL ? val : store->tokens - val;
+}
+
 static int64_t count_wanted(const pm_store *store, unsigned splits) {
     int64_t tokens = store->tokens;
-    for (int split = 0; store->packs && split < PM_SPLIT_COUNT; split++) {
-        int64_t held = pm_packs_about(store->packs)->splits[split].tokens;
+    for (int split = 0; split < PM_SPLIT_COUNT; split++) {
+        int64_t held = tokens_in(store, split);
         if ((splits >> split) & 1 || held == 0) continue;
         pm_note("leaving out the %s split, which --split %s exports", pm_split_names[split],
                 pm_split_names[split]);

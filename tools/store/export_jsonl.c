@@ -79,7 +79,7 @@ bool pm_export_jsonl(pm_export *job, pm_error *err) {
     jsonl self = {.job = job};
     bool ok = pm_sink_open(&self.sink, job->options->output, "", job->options->force, err);
     if (ok && job->store->corpus)
-        ok = pm_store_scan(job->store, PM_ALL_SPLITS, write_document, &self, err);
+        ok = pm_store_scan(job->store, job->options->splits, write_document, &self, err);
     for (int split = 0; ok && job->store->packs && split < PM_SPLIT_COUNT; split++) {
         if ((job->options->splits >> split) & 1) ok = write_split(&self, (pm_split)split, err);
     }

@@ -26,7 +26,7 @@ static const pm_option options[] = {
     {"pack", PM_OPTION_INT, &given.pack, "N", "dump: print the segments of this one pack.",
      .min = 1},
     {"split", PM_OPTION_CHOICE, &given.split, .choices = splits, .given = &given.split_given,
-     .help = "dump, export: the split of a pack store; by default all for dump, train for export."},
+     .help = "dump, export: the split; by default all for dump, train for export."},
     {"output", PM_OPTION_PATH, &given.output, "FILE",
      "export: the file, or what goes before Megatron's .bin and .idx.", .letter = 'o'},
     {"format", PM_OPTION_CHOICE, &given.format, .choices = formats, .given = &given.format_given,
@@ -114,9 +114,8 @@ static bool export_store(const pm_store *store, pm_error *err) {
 
 static bool act(action chosen, const pm_store *store, pm_error *err) {
     pm_dump_options dump = {chosen_splits(PM_ALL_SPLITS), given.text, given.pack};
-    if (store->corpus && (given.pack || dump.splits != PM_ALL_SPLITS))
-        return pm_fail(err, "%s: this is a corpus store, which has no packs or splits",
-                       store->path);
+    if (store->corpus && given.pack)
+        return pm_fail(err, "%s: this is a corpus store, which has no packs", store->path);
     switch (chosen) {
     case STATS:
         return pm_store_stats(store, given.json, err);

@@ -46,10 +46,23 @@ void pm_store_close(pm_store *store) {
     pm_packs_close(store->packs);
 }
 
+typedef struct {
+    unsigned splits;
+    pm_corpus_visitor *visit;
+    void *context;
+} split_filter;
+
+static bool visit_if_wanted(void *context, const pm_corpus_document *document, pm_error *err) {
+    const split_filter *filter = context;
+    pm_split split = document->validation ? PM_SPLIT_VAL : PM_SPLIT_TRAIN;
+    return !(filter->splits >> split & 1) || filter->visit(filter->context, document, err);
+}
+
 bool pm_store_scan(const pm_store *store, unsigned splits, pm_corpus_visitor *visit, void *context,
                    pm_error *err) {
     return store->packs ? pm_packs_scan_documents(store->packs, splits, visit, context, err)
-                        : pm_corpus_scan(store->corpus, PM_SCAN_TOKENS, visit, context, err);
+                        : pm_corpus_scan(store->corpus, PM_SCAN_TOKENS, visit_if_wanted,
+                                         &(split_filter){splits, visit, context}, err);
 }
 
 static bool show_checked(void *progress, const pm_corpus_document *document, pm_error *err) {

@@ -19,7 +19,7 @@ typedef struct {
 bool pm_store_open(pm_store *store, const char *path, pm_error *err);
 void pm_store_close(pm_store *store);
 
-// `splits` has a bit for each pm_split; a corpus store has no splits, and gives all it has.
+// `splits` has a bit for each pm_split.
 bool pm_store_scan(const pm_store *store, unsigned splits, pm_corpus_visitor *visit, void *context,
                    pm_error *err);
 
