@@ -14,6 +14,8 @@ typedef enum {
     PM_OPTION_INT,    // int64_t; takes K, M and G as powers of 1024
     PM_OPTION_BYTES,  // int64_t; takes 4G, 4GiB, 512MB, 1.5GiB
     PM_OPTION_REAL,   // double
+    PM_OPTION_AMOUNT, // double; takes K, M and G as PM_OPTION_INT does
+    PM_OPTION_COUNT,  // int64_t; takes K, M, B or G, and T as powers of 1000
     PM_OPTION_CHOICE, // int: an index into `choices`
     PM_OPTION_LIST,   // pm_text_list: the option may repeat, and each value is added
 } pm_option_kind;

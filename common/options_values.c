@@ -76,6 +76,14 @@ static long double unit_scale(const char *suffix, bool takes_bytes) {
     return takes_bytes && strcasecmp(suffix + 1, "B") == 0 ? powl(1000, power) : 0;
 }
 
+static long double decimal_scale(const char *suffix) {
+    static const char prefixes[] = "KMGT";
+    if (!*suffix) return 1;
+    int letter = toupper((unsigned char)*suffix);
+    const char *prefix = strchr(prefixes, letter == 'B' ? 'G' : letter);
+    return prefix && !suffix[1] ? powl(1000, (int)(prefix - prefixes) + 1) : 0;
+}
+
 static bool check_range(const pm_option *option, double value, const char *text, pm_error *err) {
     if (value >= option->min && (option->max == 0 || value <= option->max)) return true;
     if (option->max == 0)
@@ -101,12 +109,30 @@ static bool set_whole(const pm_option *option, const char *text, pm_error *err) 
     return true;
 }
 
+// 1.3B is whole, though no binary fraction is 1.3.
+static bool set_count(const pm_option *option, const char *text, pm_error *err) {
+    long double number;
+    const char *suffix = read_number(text, &number);
+    long double scale = suffix ? decimal_scale(suffix) : 0;
+    number *= scale;
+    if (scale == 0 || fabsl(number - roundl(number)) > 1e-15L * fabsl(number))
+        return pm_fail_usage(err, "--%s takes a count such as 500M or 1.5T, not \"%s\"",
+                             option->name, text);
+    if (!check_range(option, (double)number, text, err)) return false;
+    if (fabsl(number) > INT64_MAX)
+        return pm_fail_usage(err, "--%s: %s is too large", option->name, text);
+    *(int64_t *)option->value = llroundl(number);
+    return true;
+}
+
 static bool set_real(const pm_option *option, const char *text, pm_error *err) {
     long double number;
     const char *rest = read_number(text, &number);
-    if (!rest || *rest)
+    double scale =
+        rest && (option->kind == PM_OPTION_AMOUNT || !*rest) ? (double)unit_scale(rest, false) : 0;
+    if (scale == 0)
         return pm_fail_usage(err, "--%s takes a number, not \"%s\"", option->name, text);
-    double value = strtod(text, NULL); // rounded once
+    double value = scale * strtod(text, NULL); // rounded once
     if (!check_range(option, value, text, err)) return false;
     *(double *)option->value = value;
     return true;
@@ -138,7 +164,10 @@ bool pm_option_set(const pm_option *option, const char *text, pm_error *err) {
     case PM_OPTION_INT:
     case PM_OPTION_BYTES:
         return set_whole(option, text, err);
+    case PM_OPTION_COUNT:
+        return set_count(option, text, err);
     case PM_OPTION_REAL:
+    case PM_OPTION_AMOUNT:
         return set_real(option, text, err);
     case PM_OPTION_CHOICE:
         return set_choice(option, text, err);

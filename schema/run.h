@@ -25,6 +25,13 @@ typedef struct {
 } pm_run_eval;
 
 typedef struct {
+    int64_t step;
+    const char *source;
+    double loss;
+    int64_t tokens;
+} pm_run_source_eval;
+
+typedef struct {
     char name[64];
     int64_t calls;
     double seconds, share, bytes, flops;
@@ -36,11 +43,12 @@ typedef struct {
 
 // Any part may be empty. Owns its arrays and strings.
 typedef struct {
-    pm_run_setting *settings; // by key
-    pm_run_step *steps;       // by step
-    pm_run_eval *evals;       // by step
-    pm_run_operator *profile; // slowest first
-    size_t setting_count, step_count, eval_count, operator_count;
+    pm_run_setting *settings;         // by key
+    pm_run_step *steps;               // by step
+    pm_run_eval *evals;               // by step
+    pm_run_source_eval *source_evals; // by step, then by source
+    pm_run_operator *profile;         // slowest first
+    size_t setting_count, step_count, eval_count, source_eval_count, operator_count;
 } pm_run_record;
 
 // `path` is a run.db; a trainer may be writing to it.
@@ -57,7 +65,7 @@ void pm_run_writer_close(pm_run_writer *writer); // takes NULL
 
 typedef enum { PM_RUN_WRITTEN, PM_RUN_BUSY, PM_RUN_FAILED } pm_run_outcome;
 
-// One transaction: drops the steps and evals after `keep_through` (INT64_MAX: none), then adds or
+// One transaction: drops the rows after step `keep_through` (INT64_MAX: none), then adds or
 // replaces `rows`; a profile replaces the whole table. PM_RUN_BUSY means that a reader is in the
 // way and nothing changed: try again later.
 pm_run_outcome pm_run_writer_put(pm_run_writer *writer, int64_t keep_through,

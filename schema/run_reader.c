@@ -61,6 +61,30 @@ static pm_row read_eval(pm_statement *select, void *item, pm_error *err) {
                              err);
 }
 
+static pm_row read_source_eval(pm_statement *select, void *item, pm_error *err) {
+    pm_run_source_eval *eval = item;
+    const char *source = "";
+    pm_row row = pm_statement_next(select,
+                                   PM_COLUMNS(pm_int_column(&eval->step), pm_text_column(&source),
+                                              figure(&eval->loss), pm_int_column(&eval->tokens)),
+                                   err);
+    if (row != PM_ROW) return row;
+    return (eval->source = pm_format(err, "%s", source)) ? PM_ROW : PM_ROW_FAILED;
+}
+
+// Release 0.1.0 wrote no such table.
+static bool read_source_evals(pm_database *database, pm_run_record *record, pm_error *err) {
+    int64_t tables = 0;
+    return pm_database_numbers(database,
+                               "SELECT count(*) FROM sqlite_master WHERE name = 'source_evals'",
+                               NULL, PM_COLUMNS(pm_int_column(&tables)), err) &&
+           (tables == 0 ||
+            read_table(database,
+                       "SELECT step, source, loss, tokens FROM source_evals ORDER BY 1, 2",
+                       read_source_eval, (void *)&record->source_evals,
+                       sizeof *record->source_evals, &record->source_eval_count, err));
+}
+
 static pm_row read_operator(pm_statement *select, void *item, pm_error *err) {
     pm_run_operator *entry = item;
     const char *name = "";
@@ -97,7 +121,8 @@ static bool read_tables(pm_database *database, pm_run_record *record, pm_error *
 bool pm_run_record_read(const char *path, pm_run_record *record, pm_error *err) {
     *record = (pm_run_record){0};
     pm_database *database = pm_database_open(path, PM_STORE_RUN, err);
-    bool ok = database && read_tables(database, record, err);
+    bool ok =
+        database && read_tables(database, record, err) && read_source_evals(database, record, err);
     pm_database_close(database);
     if (!ok) pm_run_record_free(record);
     return ok;
@@ -114,6 +139,9 @@ void pm_run_record_free(pm_run_record *record) {
         free(record->settings[i].key);
         free(record->settings[i].value);
     }
+    for (size_t i = 0; i < record->source_eval_count; i++)
+        free((char *)record->source_evals[i].source);
+    free(record->source_evals);
     free(record->settings);
     free(record->steps);
     free(record->evals);

@@ -75,6 +75,25 @@ static bool put_eval(pm_database *database, const pm_run_eval *row, pm_error *er
                err);
 }
 
+static bool put_source_eval(pm_database *database, const pm_run_source_eval *row, pm_error *err) {
+    return run(
+        database, "REPLACE INTO source_evals (step, source, loss, tokens) VALUES (?, ?, ?, ?)",
+        PM_VALUES(pm_int(row->step), pm_text(row->source), pm_real(row->loss), pm_int(row->tokens)),
+        err);
+}
+
+// The stores may go by other paths than when this step was last validated.
+static bool put_evals(pm_database *database, const pm_run_record *rows, pm_error *err) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < rows->eval_count; i++)
+        ok = put_eval(database, &rows->evals[i], err) &&
+             run(database, "DELETE FROM source_evals WHERE step = ?",
+                 PM_VALUES(pm_int(rows->evals[i].step)), err);
+    for (size_t i = 0; ok && i < rows->source_eval_count; i++)
+        ok = put_source_eval(database, &rows->source_evals[i], err);
+    return ok;
+}
+
 static bool put_operator(pm_database *database, const pm_run_operator *row, pm_error *err) {
     return run(database,
                "REPLACE INTO profile (operator, calls, seconds, share, bytes, flops) VALUES (?, ?, "
@@ -84,19 +103,21 @@ static bool put_operator(pm_database *database, const pm_run_operator *row, pm_e
                err);
 }
 
+// The schema runs again, to add the tables that an earlier release lacked.
 static bool commit_rows(pm_database *database, int64_t keep_through, const pm_run_record *rows,
                         pm_error *err) {
     const pm_value *last = PM_VALUES(pm_int(keep_through));
     bool ok = pm_database_execute(database, "BEGIN EXCLUSIVE", err) &&
+              pm_database_execute(database, (const char *)run_sql, err) &&
               run(database, "DELETE FROM steps WHERE step > ?", last, err) &&
               run(database, "DELETE FROM evals WHERE step > ?", last, err) &&
+              run(database, "DELETE FROM source_evals WHERE step > ?", last, err) &&
               (rows->operator_count == 0 || run(database, "DELETE FROM profile", NULL, err));
     for (size_t i = 0; ok && i < rows->setting_count; i++)
         ok = pm_meta_put(database, rows->settings[i].key, pm_text(rows->settings[i].value), err);
     for (size_t i = 0; ok && i < rows->step_count; i++)
         ok = put_step(database, &rows->steps[i], err);
-    for (size_t i = 0; ok && i < rows->eval_count; i++)
-        ok = put_eval(database, &rows->evals[i], err);
+    ok = ok && put_evals(database, rows, err);
     for (size_t i = 0; ok && i < rows->operator_count; i++)
         ok = put_operator(database, &rows->profile[i], err);
     return ok && pm_database_execute(database, "COMMIT", err);

@@ -25,15 +25,21 @@ static const pm_option option_table[] = {
     {"width", PM_OPTION_INT, &asked.width, "N", "Its width, a multiple of 32.", .min = 1},
     {"init", PM_OPTION_PATH, &asked.init, "DIR|NAME",
      .help = "Start from this model: a folder, or a name in the local Hugging Face cache."},
+    {"from", PM_OPTION_PATH, &asked.from, "CHECKPOINT",
+     .help = "Branch from this checkpoint, keeping its optimizer state, its place in the data and "
+             "the recipe's options that are not given."},
 
     {"weights", PM_OPTION_TEXT, &asked.weights, "W,W...",
      .help = "Each store's share of the tokens (default: all stores are shuffled together)."},
-    {"val-store", PM_OPTION_PATH, &asked.validation_store, "FILE",
-     .help = "Validate on this pack store (default: the stores' own validation splits)."},
+    {"val-store", PM_OPTION_LIST, &asked.validation_stores, "FILE",
+     .help =
+         "Validate on this pack store; may repeat (default: the stores' own validation splits)."},
     {"steps", PM_OPTION_INT, &asked.steps, "N", "The run's length in optimizer steps.", .min = 1,
      .max = 1e12},
-    {"epochs", PM_OPTION_INT, &asked.epochs, "N", "The run's length in epochs (default: 1).",
-     .min = 1, .max = 1e6},
+    {"epochs", PM_OPTION_AMOUNT, &asked.epochs, "X",
+     "The run's length in epochs, such as 2 or 0.25 (default: 1).", .max = PM_MOST_EPOCHS},
+    {"tokens", PM_OPTION_COUNT, &asked.tokens, "N", "The run's length in tokens, such as 300B.",
+     .min = 1, .max = 1e18},
     {"batch-tokens", PM_OPTION_INT, &asked.batch_tokens, "N",
      "A step takes packs until it has this many tokens (default: 512K, halved until an epoch has "
      "100 steps).",
@@ -49,8 +55,9 @@ static const pm_option option_table[] = {
     {"schedule", PM_OPTION_CHOICE, &asked.schedule, NULL,
      "The rate after the warm-up; wsd holds it, then decays linearly (default: cosine).",
      .choices = pm_schedule_choices},
-    {"warmup", PM_OPTION_INT, &asked.warmup_steps, "N",
-     "Steps in which the rate rises to its peak (default: a tenth of the run).", .max = 1e12},
+    {"warmup", PM_OPTION_AMOUNT, &asked.warmup, "X",
+     "Steps in which the rate rises to its peak; below 1, a share of the run (default: a tenth).",
+     .max = 1e12},
     {"decay-steps", PM_OPTION_INT, &asked.decay_steps, "N",
      "The length of wsd's decay (default: a fifth of the run).", .max = 1e12},
     {"weight-decay", PM_OPTION_REAL, &asked.weight_decay, "X",
@@ -114,10 +121,12 @@ static const pm_command command = {
     .operands = "PACKS...",
     .min_operands = 1,
     .max_operands = -1,
-    .details = "The folder gets model/ (a Hugging Face folder), checkpoints/, run.db and "
-               "TensorBoard events. SIGTERM, SIGINT and SIGUSR1 save a checkpoint and stop. The "
-               "same command resumes, and with more --steps or --epochs extends a finished run. "
-               "For several GPUs, launch it with mpirun or srun, one rank a GPU.",
+    .details =
+        "The folder gets model/ (a Hugging Face folder), checkpoints/, run.db and "
+        "TensorBoard events. Ctrl-C, SIGTERM, SIGHUP, SIGUSR1 or a closed pipe save a checkpoint "
+        "and stop. The "
+        "same command resumes, and with more --steps, --epochs or --tokens extends a finished run. "
+        "For several GPUs, launch it with mpirun or srun, one rank a GPU.",
     .example = "pm-train -o run/ --model 130m --epochs 2 packs.db",
     .options = option_table,
 };
@@ -141,6 +150,7 @@ int main(int argc, char **argv) {
     asked.stores = stores.items;
     asked.store_count = (size_t)stores.count;
     trim_slashes((char *)asked.output); // it points into argv
+    if (asked.from) trim_slashes((char *)asked.from);
 
     pm_error err;
     pm_catch_stop_signals();

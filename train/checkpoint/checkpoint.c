@@ -58,6 +58,9 @@ bool pm_checkpoint_write(const char *folder, const pm_checkpoint *checkpoint, pm
         pm_make_folders(pm_path_in(folder, PM_OPTIMIZER_FOLDER).text, err) &&
         write_moment(folder, checkpoint, PM_MOMENTUM, &lines, err) &&
         write_moment(folder, checkpoint, PM_VARIANCE, &lines, err) &&
+        pm_write_file(pm_path_in(folder, PM_RECIPE_FILE).text, checkpoint->recipe,
+                      strlen(checkpoint->recipe), err) &&
+        add_checksum_of(&lines, folder, PM_RECIPE_FILE, err) &&
         pm_position_write(pm_path_in(folder, PM_POSITION_FILE).text, &checkpoint->position, err) &&
         add_checksum_of(&lines, folder, PM_POSITION_FILE, err) &&
         pm_write_file(pm_path_in(folder, PM_CHECKSUMS_FILE).text, lines.data, lines.size, err);

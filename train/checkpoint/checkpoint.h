@@ -12,6 +12,7 @@ typedef struct {
     const pm_tokenizer_record *tokenizer;
     pm_flat buffers[PM_CHECKPOINT_BUFFERS];
     pm_position position;
+    const char *recipe; // the text of PM_RECIPE_FILE
 } pm_checkpoint;
 
 // Into `folder`, which is created.

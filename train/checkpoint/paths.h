@@ -8,6 +8,7 @@
 
 #define PM_RUN_FILE "run.json"
 #define PM_RUN_STORE "run.db"
+#define PM_PARENT_FILE "branched-from.json"
 #define PM_MODEL_FOLDER "model"
 #define PM_BEST_FOLDER "best"
 #define PM_CHECKPOINTS_FOLDER "checkpoints"
@@ -17,6 +18,7 @@
 // their own, since some tools load every *.safetensors that they see.
 #define PM_BEST_FILE "validation.json"
 #define PM_POSITION_FILE "position.json"
+#define PM_RECIPE_FILE "recipe.json"
 #define PM_CHECKSUMS_FILE "checksums.txt"
 #define PM_OPTIMIZER_FOLDER "optimizer"
 #define PM_MOMENTUM_FILE PM_OPTIMIZER_FOLDER "/momentum.safetensors"

@@ -13,9 +13,12 @@
 
 // In the order of removal: those that show who wrote the folder go last.
 static const char *const saved_files[] = {
-    PM_WEIGHTS_FILE,  PM_MOMENTUM_FILE,        PM_VARIANCE_FILE,         PM_OPTIMIZER_FOLDER,
-    "tokenizer.json", "tokenizer_config.json", "generation_config.json", PM_BEST_FILE,
-    CONFIG_FILE,      PM_POSITION_FILE,        PM_CHECKSUMS_FILE,
+    PM_WEIGHTS_FILE,          PM_MOMENTUM_FILE,
+    PM_VARIANCE_FILE,         PM_OPTIMIZER_FOLDER,
+    "tokenizer.json",         "tokenizer_config.json",
+    "generation_config.json", PM_BEST_FILE,
+    PM_RECIPE_FILE,           CONFIG_FILE,
+    PM_POSITION_FILE,         PM_CHECKSUMS_FILE,
 };
 
 // A folder that still holds something stays.

@@ -114,15 +114,23 @@ static bool write_model(const pm_saver *saver, bool best, pm_error *err) {
            may_write(saver, err) && pm_publish_model(&places, err);
 }
 
+static bool publish_checkpoint(pm_saver *saver, const char *path, pm_error *err) {
+    const pm_saver_options *options = &saver->options;
+    pm_path draft = pm_series_draft(options->series);
+    char *recipe = options->before_checkpoint(options->context, &saver->save.position, err);
+    saver->content.recipe = recipe;
+    bool ok = recipe && may_write(saver, err) &&
+              pm_checkpoint_write(draft.text, &saver->content, err) && may_write(saver, err) &&
+              pm_publish(draft.text, path, err);
+    free(recipe);
+    return ok;
+}
+
 static bool write_checkpoint(pm_saver *saver, pm_error *err) {
     const pm_saver_options *options = &saver->options;
-    options->before_checkpoint(options->context);
-    pm_path draft = pm_series_draft(options->series);
     pm_path path = pm_checkpoint_path(options->series->run, saver->save.position.step);
     double started = pm_seconds();
-    if (!may_write(saver, err) || !pm_checkpoint_write(draft.text, &saver->content, err) ||
-        !may_write(saver, err) || !pm_publish(draft.text, path.text, err))
-        return false;
+    if (!publish_checkpoint(saver, path.text, err)) return false;
     double seconds = pm_seconds() - started;
 
     pm_figure size = pm_show_bytes((double)buffer_bytes(saver) * PM_CHECKPOINT_BUFFERS);

@@ -16,9 +16,9 @@ typedef struct {
     int64_t keep;              // checkpoints
     pm_number_type model_type; // of model/ and best/
     // Both are called on the thread that writes. The first says whether the folder is still the
-    // run's; nothing in it is touched if not.
+    // run's; nothing in it is touched if not. The second gives a checkpoint's recipe, for free().
     bool (*may_write)(void *context, pm_error *err);
-    void (*before_checkpoint)(void *context);
+    char *(*before_checkpoint)(void *context, const pm_position *position, pm_error *err);
     void *context;
 } pm_saver_options;
 

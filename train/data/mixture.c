@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/memory.h"
+#include "common/progress.h"
 #include "schema/tokenizer_merge.h"
 
 enum { MOST_OPEN_STORES = 512 };
@@ -84,18 +85,36 @@ static bool add_validation(pm_mixture *mixture, const char *path, bool validatio
     return check_tokenizer(mixture, facts, err);
 }
 
-static bool open_validation(pm_mixture *mixture, const pm_mixture_options *options, pm_error *err) {
-    const char *path = options->validation_path;
-    if (!path) {
-        for (size_t i = 0; i < options->count; i++)
-            if (!add_validation(mixture, options->paths[i], true, err)) return false;
-        return true;
-    }
+static bool is_trained_on(const pm_mixture *mixture, const pm_dataset *dataset) {
+    const char *fingerprint = pm_dataset_describe(dataset)->fingerprint;
+    for (size_t i = 0; i < mixture->training_count; i++)
+        if (strcmp(pm_dataset_describe(mixture->training[i])->fingerprint, fingerprint) == 0)
+            return true;
+    return false;
+}
+
+// Its validation split, or all of it if it has none.
+static bool add_validation_store(pm_mixture *mixture, const char *path, pm_error *err) {
+    size_t index = mixture->validation_count;
     if (!add_validation(mixture, path, true, err)) return false;
-    if (mixture->validation_count == 0 && !add_validation(mixture, path, false, err)) return false;
-    return mixture->validation_count > 0 ||
-           pm_fail(err, "%s: it has no targets to validate on. Give --val-store another store.",
-                   path);
+    if (mixture->validation_count > index) return true;
+    if (!add_validation(mixture, path, false, err)) return false;
+    if (mixture->validation_count == index)
+        return pm_fail(err, "%s: it has no targets to validate on. Give --val-store another store.",
+                       path);
+    if (is_trained_on(mixture, mixture->validation[index]))
+        pm_note("warning: %s has no validation split, so validation is on the training data. Pack "
+                "it with --val to hold some out.",
+                path);
+    return true;
+}
+
+static bool open_validation(pm_mixture *mixture, const pm_mixture_options *options, pm_error *err) {
+    for (size_t i = 0; i < options->validation_count; i++)
+        if (!add_validation_store(mixture, options->validation_paths[i], err)) return false;
+    for (size_t i = 0; options->validation_count == 0 && i < options->count; i++)
+        if (!add_validation(mixture, options->paths[i], true, err)) return false;
+    return true;
 }
 
 static bool number_chains(pm_mixture *mixture, const double *weights, pm_error *err) {
@@ -118,9 +137,9 @@ static bool number_chains(pm_mixture *mixture, const double *weights, pm_error *
 pm_mixture *pm_mixture_open(const pm_mixture_options *options, pm_error *err) {
     pm_mixture *mixture = pm_allocate(1, sizeof *mixture, err);
     if (!mixture) return NULL;
-    size_t count = options->count;
+    size_t count = options->count, most_held = PM_MAX(count, options->validation_count);
     if (!(mixture->training = pm_allocate(count, sizeof(pm_dataset *), err))) goto failed;
-    if (!(mixture->validation = pm_allocate(count, sizeof(pm_dataset *), err))) goto failed;
+    if (!(mixture->validation = pm_allocate(most_held, sizeof(pm_dataset *), err))) goto failed;
     if (!(mixture->first_chain = pm_allocate(count, sizeof(int64_t), err))) goto failed;
     if (!(mixture->sources = pm_allocate(count, sizeof(pm_order_source), err))) goto failed;
     for (size_t i = 0; i < count; i++)

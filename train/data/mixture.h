@@ -8,8 +8,9 @@
 typedef struct {
     char *const *paths;
     size_t count;
-    const double *weights;       // one for each path, or NULL to shuffle all the stores together
-    const char *validation_path; // NULL: the stores' own validation splits
+    const double *weights; // one for each path, or NULL to shuffle all the stores together
+    const char *const *validation_paths; // none: the stores' own validation splits
+    size_t validation_count;
 } pm_mixture_options;
 
 // Read-only once open. `training` and `validation` may each be read by a thread of its own.

@@ -1,5 +1,6 @@
 #include "train/data/order.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/memory.h"
@@ -29,6 +30,8 @@ static bool open_stream(pm_order *order, size_t index, pm_error *err) {
     return order->streams[index].chains != NULL;
 }
 
+static void go_to(pm_order *order, const pm_order_place *place);
+
 pm_order *pm_order_open(const pm_order_options *options, pm_error *err) {
     pm_order *order = pm_allocate(1, sizeof *order, err);
     if (!order) return NULL;
@@ -38,6 +41,7 @@ pm_order *pm_order_open(const pm_order_options *options, pm_error *err) {
     order->turns = pm_allocate(options->source_count, sizeof *order->turns, err);
     bool ok = order->streams && order->turns;
     for (size_t i = 0; ok && i < options->source_count; i++) ok = open_stream(order, i, err);
+    if (ok && options->start) go_to(order, options->start);
     if (ok) return order;
     pm_order_close(order);
     return NULL;
@@ -85,6 +89,50 @@ static void sink(pm_order *order, size_t place) {
     turns[place] = source;
 }
 
+// The used chains go to the front, and the others keep their order.
+static void go_to(pm_order *order, const pm_order_place *place) {
+    order->epoch = place->epoch;
+    order->tokens_this_epoch = place->epoch_tokens;
+    for (size_t index = 0; index < order->options.source_count; index++) {
+        stream *from = &order->streams[index];
+        from->passes = place->sources[index].pass;
+        from->tokens_given = place->sources[index].tokens_given;
+        begin_pass(order, index);
+        from->position = order->options.sources[index].count;
+        for (int64_t i = from->position - 1; i >= 0; i--) {
+            int64_t chain = from->chains[i];
+            if (place->used[chain]) continue;
+            from->chains[i] = from->chains[--from->position];
+            from->chains[from->position] = chain;
+        }
+    }
+    for (size_t turn = order->options.source_count; turn-- > 0;) sink(order, turn);
+}
+
+bool pm_order_tell(const pm_order *order, pm_order_place *place, pm_error *err) {
+    const pm_order_source *sources = order->options.sources;
+    size_t count = order->options.source_count;
+    int64_t chains = 0;
+    for (size_t i = 0; i < count; i++) chains = PM_MAX(chains, sources[i].first + sources[i].count);
+    *place = (pm_order_place){order->epoch, order->tokens_this_epoch,
+                              pm_allocate(count, sizeof *place->sources, err),
+                              pm_allocate((size_t)chains, sizeof *place->used, err)};
+    if (!place->sources || !place->used) return false;
+    for (size_t index = 0; index < count; index++) {
+        const stream *from = &order->streams[index];
+        bool under_way = from->position < sources[index].count;
+        place->sources[index] = (pm_source_place){from->passes - under_way, from->tokens_given};
+        for (int64_t i = 0; under_way && i < from->position; i++)
+            place->used[from->chains[i]] = true;
+    }
+    return true;
+}
+
+void pm_order_place_free(pm_order_place *place) {
+    free(place->sources);
+    free(place->used);
+}
+
 static int64_t take_chain(pm_order *order) {
     size_t behind = order->turns[0];
     stream *from = &order->streams[behind];
@@ -112,12 +160,32 @@ bool pm_order_next(pm_order *order, pm_order_step *step, pm_error *err) {
     return true;
 }
 
-bool pm_order_count_steps(const pm_order_options *options, int64_t epochs, int64_t *steps,
-                          pm_error *err) {
+static bool has_had(const pm_order *order, double epochs) {
+    double whole = floor(epochs), done = (double)(order->epoch - 1);
+    return done > whole ||
+           (done == whole &&
+            order->tokens_this_epoch >= llround((epochs - whole) * (double)order->epoch_tokens));
+}
+
+static bool count_steps(const pm_order_options *options, double epochs, int64_t tokens,
+                        int64_t *steps, pm_error *err) {
     pm_order *order = pm_order_open(options, err);
     bool ok = order != NULL;
     pm_order_step step;
-    for (*steps = 0; ok && order->epoch <= epochs; ++*steps) ok = pm_order_next(order, &step, err);
+    for (*steps = 0; ok && (tokens > 0 || !has_had(order, epochs)); ++*steps) {
+        ok = pm_order_next(order, &step, err);
+        tokens -= step.tokens;
+    }
     pm_order_close(order);
     return ok;
+}
+
+bool pm_order_count_steps(const pm_order_options *options, double epochs, int64_t *steps,
+                          pm_error *err) {
+    return count_steps(options, epochs, 0, steps, err);
+}
+
+bool pm_order_count_token_steps(const pm_order_options *options, int64_t tokens, int64_t *steps,
+                                pm_error *err) {
+    return count_steps(options, 0, tokens, steps, err);
 }

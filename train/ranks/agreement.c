@@ -86,6 +86,7 @@ static bool add_value(pm_buffer *facts, const pm_option *option, pm_error *err) 
     case PM_OPTION_LIST:
         return pm_buffer_printf(facts, err, "%zu of them", ((const pm_text_list *)value)->count);
     case PM_OPTION_REAL:
+    case PM_OPTION_AMOUNT:
         if (*(const double *)value < 0) break;
         return pm_buffer_printf(facts, err, "%.15g", *(const double *)value);
     default:

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "schema/store_files.h"
 #include "train/checkpoint/saved_files.h"
@@ -46,8 +45,8 @@ static bool check_unused(const pm_run_folder *folder, const char *name, pm_error
 
 // With no run.json that can be read, for the reason in `err`, only run.db can show a run.
 static bool inspect_unnamed(pm_run_folder *folder, pm_error *err) {
-    static const char *const written[] = {PM_RUN_STORE, PM_RUN_STORE "-journal", PM_MODEL_FOLDER,
-                                          PM_BEST_FOLDER, PM_CHECKPOINTS_FOLDER};
+    static const char *const written[] = {PM_RUN_STORE,   PM_RUN_STORE "-journal", PM_MODEL_FOLDER,
+                                          PM_BEST_FOLDER, PM_CHECKPOINTS_FOLDER,   PM_PARENT_FILE};
     pm_error cause = *err;
     pm_store_kind kind = PM_STORE_PACKS;
     folder->holds_run =
@@ -69,17 +68,25 @@ static bool is_up_to_date(const pm_run_folder *folder, const pm_train_summary *f
             has_model(folder));
 }
 
+static bool check_identity(const pm_run_folder *folder, json_object *file, pm_error *err) {
+    pm_settings saved = {0};
+    bool ok = pm_identity_get(file, &saved, err);
+    const char *key = ok ? pm_identity_difference(&saved, folder->identity) : NULL;
+    if (key)
+        ok = pm_fail(err, "%s: it holds another run, with %s %.200s, not %.200s. " OTHER_WAYS,
+                     folder->options->output, key, pm_settings_find(&saved, key, "none"),
+                     pm_settings_find(folder->identity, key, "none"));
+    pm_settings_free(&saved);
+    return ok;
+}
+
 static bool inspect_named(pm_run_folder *folder, json_object *file, pm_start *start,
                           pm_error *err) {
     folder->holds_run = true;
     folder->state = pm_run_file_state(file);
     if (!pm_run_file_marks(file, &folder->series, err)) return false;
     if (folder->options->force) return true;
-    if (!pm_run_file_match(file, folder->identity, err)) {
-        pm_error cause = *err;
-        return pm_fail(err, "%s: it holds another run, with %s. " OTHER_WAYS,
-                       folder->options->output, cause.message);
-    }
+    if (!check_identity(folder, file, err)) return false;
     start->summary = pm_summary_get(pm_json_member(file, "summary", json_type_object));
     start->summary.status = PM_RUN_UP_TO_DATE;
     if (is_up_to_date(folder, &start->summary)) start->kind = PM_START_UP_TO_DATE;
@@ -89,12 +96,7 @@ static bool inspect_named(pm_run_folder *folder, json_object *file, pm_start *st
 // The length counts, since it shapes the schedule. The same command gives the same mark, as it
 // gives the same bits.
 static uint64_t mark_of(const pm_run_folder *folder) {
-    uint64_t mark = (uint64_t)folder->steps;
-    for (size_t i = 0; i < folder->identity->count; i++) {
-        const char *value = folder->identity->items[i].value;
-        mark = XXH3_64bits_withSeed(value, strlen(value), mark);
-    }
-    return mark | 1;
+    return pm_settings_hash(folder->identity, (uint64_t)folder->steps) | 1;
 }
 
 // Writes nothing. `start->summary` has no steps unless the folder's run was finished.
@@ -116,7 +118,10 @@ static bool spares_stores(const pm_run_folder *folder, const char *name, pm_erro
     pm_footprint footprint = pm_footprint_of(path.text);
     for (size_t i = 0; i < options->store_count; i++)
         if (!pm_footprint_spares(&footprint, options->stores[i], err)) return false;
-    return pm_footprint_spares(&footprint, options->validation_store, err);
+    for (size_t i = 0; i < options->validation_stores.count; i++)
+        if (!pm_footprint_spares(&footprint, options->validation_stores.items[i], err))
+            return false;
+    return true;
 }
 
 static bool check_replaceable(const pm_run_folder *folder, pm_error *err) {
@@ -201,6 +206,7 @@ static bool clear(pm_run_folder *folder, pm_error *err) {
               pm_remove_saved_files(path_of(folder, PM_MODEL_FOLDER).text, err) &&
               pm_remove_saved_files(path_of(folder, PM_BEST_FOLDER).text, err) &&
               pm_series_clear(&folder->series, err) &&
+              pm_remove_tree(path_of(folder, PM_PARENT_FILE).text, err) &&
               pm_follow_links(path_of(folder, PM_RUN_STORE).text, record, err) &&
               pm_store_remove(record, err) && remove_event_files(folder->options->output, err);
     folder->series.mark_count = 0;

@@ -5,13 +5,18 @@
 #include "train/run/options.h"
 #include "train/run/run_file.h"
 
-typedef enum { PM_START_FRESH, PM_START_RESUMED, PM_START_UP_TO_DATE } pm_start_kind;
+typedef enum {
+    PM_START_FRESH,
+    PM_START_BRANCHED,
+    PM_START_RESUMED,
+    PM_START_UP_TO_DATE
+} pm_start_kind;
 
 // Holds no pointer, so that it can be sent to the other ranks.
 typedef struct {
     pm_start_kind kind;
-    uint64_t mark;            // for the checkpoints to come
-    pm_position position;     // PM_START_RESUMED
+    uint64_t mark;        // for the checkpoints to come
+    pm_position position; // PM_START_RESUMED, and PM_START_BRANCHED, which a fresh start may become
     pm_train_summary summary; // PM_START_UP_TO_DATE
     int64_t best_step;
     double best_loss;

@@ -14,7 +14,7 @@ enum { CLOSING_TRIES = 4 };
 
 typedef struct {
     pm_run_record rows;
-    size_t step_capacity, eval_capacity;
+    size_t step_capacity, eval_capacity, source_eval_capacity;
 } row_list;
 
 struct pm_journal {
@@ -39,15 +39,22 @@ static bool append_rows(row_list *list, const pm_run_record *more, pm_error *err
     if (!pm_reserve((void *)&rows->steps, &list->step_capacity, rows->step_count + more->step_count,
                     sizeof *rows->steps, err) ||
         !pm_reserve((void *)&rows->evals, &list->eval_capacity, rows->eval_count + more->eval_count,
-                    sizeof *rows->evals, err))
+                    sizeof *rows->evals, err) ||
+        !pm_reserve((void *)&rows->source_evals, &list->source_eval_capacity,
+                    rows->source_eval_count + more->source_eval_count, sizeof *rows->source_evals,
+                    err))
         return false;
     for (size_t i = 0; i < more->step_count; i++) rows->steps[rows->step_count++] = more->steps[i];
     for (size_t i = 0; i < more->eval_count; i++) rows->evals[rows->eval_count++] = more->evals[i];
+    for (size_t i = 0; i < more->source_eval_count; i++)
+        rows->source_evals[rows->source_eval_count++] = more->source_evals[i];
     return true;
 }
 
 static void forget_rows(row_list *list) {
-    list->rows = (pm_run_record){.steps = list->rows.steps, .evals = list->rows.evals};
+    list->rows = (pm_run_record){.steps = list->rows.steps,
+                                 .evals = list->rows.evals,
+                                 .source_evals = list->rows.source_evals};
 }
 
 // If only the first append works, run.db is given those rows twice, which does no harm.
@@ -122,6 +129,7 @@ static void free_journal(pm_journal *journal) {
     for (size_t i = 0; i < PM_COUNT(lists); i++) {
         free(lists[i]->rows.steps);
         free(lists[i]->rows.evals);
+        free(lists[i]->rows.source_evals);
     }
     pm_run_writer_close(journal->store);
     pm_events_close(journal->events);
@@ -171,9 +179,15 @@ bool pm_journal_add_step(pm_journal *journal, const pm_run_step *row, pm_error *
     return add_rows(journal, &(pm_run_record){.steps = &copy, .step_count = 1}, err);
 }
 
-bool pm_journal_add_eval(pm_journal *journal, const pm_run_eval *row, pm_error *err) {
+bool pm_journal_add_eval(pm_journal *journal, const pm_run_eval *row, pm_run_source_eval *sources,
+                         size_t source_count, pm_error *err) {
     pm_run_eval copy = *row;
-    return add_rows(journal, &(pm_run_record){.evals = &copy, .eval_count = 1}, err);
+    return add_rows(journal,
+                    &(pm_run_record){.evals = &copy,
+                                     .eval_count = 1,
+                                     .source_evals = sources,
+                                     .source_eval_count = source_count},
+                    err);
 }
 
 static bool write_last_rows(pm_journal *journal, pm_error *err) {

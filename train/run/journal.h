@@ -14,9 +14,11 @@ typedef struct pm_journal pm_journal;
 pm_journal *pm_journal_open(const pm_run_folder *folder, int64_t steps_done,
                             pm_run_setting *settings, size_t setting_count, pm_error *err);
 
-// Both fail once the thread has found that the folder is no longer the run's.
+// Both fail once the thread has found that the folder is no longer the run's. The sources' names
+// must outlive the journal.
 bool pm_journal_add_step(pm_journal *journal, const pm_run_step *row, pm_error *err);
-bool pm_journal_add_eval(pm_journal *journal, const pm_run_eval *row, pm_error *err);
+bool pm_journal_add_eval(pm_journal *journal, const pm_run_eval *row, pm_run_source_eval *sources,
+                         size_t source_count, pm_error *err);
 
 // Tries once to write the rows so far, on the calling thread, which may be any.
 void pm_journal_flush(pm_journal *journal);

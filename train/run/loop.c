@@ -292,7 +292,9 @@ static bool finish(loop *run, pm_error *err) {
 bool pm_trainer_run(pm_trainer *trainer, pm_error *err) {
     int64_t done = trainer->position.step, last_step = trainer->recipe.schedule.steps;
     loop run = {.trainer = trainer, .last_step = last_step, .submitted = done};
-    run.loader = pm_loader_start(trainer->mixture, &trainer->recipe.order, done, last_step, err);
+    int64_t origin = trainer->recipe.origin.step;
+    run.loader = pm_loader_start(trainer->mixture, &trainer->recipe.order, done - origin,
+                                 last_step - origin, err);
     if (!run.loader) return false;
     run.started = run.saved_at = pm_seconds();
     run.progress = pm_progress_start((double)done, (double)last_step);

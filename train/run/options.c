@@ -16,17 +16,20 @@ pm_train_options pm_train_defaults(void) {
         .layers = PM_UNSET,
         .width = PM_UNSET,
         .steps = PM_UNSET,
+        .tokens = PM_UNSET,
         .epochs = PM_UNSET,
         .batch_tokens = PM_UNSET,
+        .seed = PM_UNSET,
         .rate = PM_UNSET,
         .final_rate = PM_UNSET,
-        .warmup_steps = PM_UNSET,
+        .schedule = PM_UNSET,
+        .warmup = PM_UNSET,
         .decay_steps = PM_UNSET,
-        .weight_decay = 0.1,
-        .clip_norm = 1,
-        .beta1 = 0.9,
-        .beta2 = 0.95,
-        .epsilon = 1e-8,
+        .weight_decay = PM_UNSET,
+        .clip_norm = PM_UNSET,
+        .beta1 = PM_UNSET,
+        .beta2 = PM_UNSET,
+        .epsilon = PM_UNSET,
         .most_skipped = 5,
         .keep = 3,
         .save_minutes = 30,
@@ -45,8 +48,15 @@ static bool check_model(const pm_train_options *options, pm_error *err) {
 }
 
 static bool check_recipe(const pm_train_options *options, pm_error *err) {
-    if (options->steps != PM_UNSET && options->epochs != PM_UNSET)
-        return pm_fail_usage(err, "--steps and --epochs each set the length. Give only one.");
+    if ((options->steps != PM_UNSET) + (options->epochs != PM_UNSET) +
+            (options->tokens != PM_UNSET) >
+        1)
+        return pm_fail_usage(err,
+                             "--steps, --epochs and --tokens each set the length. Give only one.");
+    if (options->epochs == 0) return pm_fail_usage(err, "--epochs must be above 0");
+    if (options->warmup > 1 && options->warmup != floor(options->warmup))
+        return pm_fail_usage(
+            err, "--warmup takes a whole number of steps, or a share of the run below 1");
     if (options->decay_steps != PM_UNSET && options->schedule != PM_SCHEDULE_WSD)
         return pm_fail_usage(err, "--decay-steps needs --schedule wsd");
     if (options->beta1 >= 1 || options->beta2 >= 1)

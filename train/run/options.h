@@ -4,9 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/options.h"
 
-// For an option whose default depends on the stores, the device or other options.
+// For an option whose default depends on the stores, the device, other options or --from.
 enum { PM_UNSET = -1 };
 
 typedef enum { PM_SAVE_ALL, PM_SAVE_MODEL, PM_SAVE_NONE } pm_save_choice;
@@ -17,16 +17,19 @@ typedef struct {
     char *const *stores;
     size_t store_count;
     const char *weights; // "3,1", or NULL
-    const char *validation_store;
+    pm_text_list validation_stores;
 
     int model_size; // an index into pm_model_sizes
     int64_t layers, width;
-    const char *init;
+    const char *init, *from;
 
-    int64_t steps, epochs, batch_tokens, seed;
+    int64_t steps, tokens;
+    double epochs;
+    int64_t batch_tokens, seed;
     double rate, final_rate;
-    int schedule; // a pm_schedule_kind
-    int64_t warmup_steps, decay_steps;
+    int schedule;  // a pm_schedule_kind
+    double warmup; // steps, or below 1, a share of the run
+    int64_t decay_steps;
     double weight_decay, clip_norm, beta1, beta2, epsilon;
     int64_t most_skipped;
 
@@ -43,6 +46,8 @@ typedef struct {
 
     bool profile, dry_run, force;
 } pm_train_options;
+
+enum { PM_MOST_EPOCHS = 1000000 };
 
 pm_train_options pm_train_defaults(void);
 

@@ -88,16 +88,28 @@ bool pm_trainer_plan(pm_trainer *trainer, pm_engine_options *options, pm_error *
     return true;
 }
 
+static bool add_paths(pm_settings *settings, const char *key, const char *const *paths,
+                      size_t count, pm_error *err) {
+    pm_buffer list = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = pm_buffer_printf(&list, err, "%s%s", i ? ", " : "", paths[i]);
+    if (ok && count > 0) pm_settings_add(settings, key, "%s", list.data);
+    pm_buffer_free(&list);
+    return ok;
+}
+
 static bool describe_inputs(const pm_trainer *trainer, pm_settings *settings, pm_error *err) {
     const pm_train_options *options = trainer->options;
-    pm_buffer paths = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < options->store_count; i++)
-        ok = pm_buffer_printf(&paths, err, "%s%s", i ? ", " : "", options->stores[i]);
-    if (ok) pm_settings_add(settings, "stores", "%s", paths.data);
-    pm_buffer_free(&paths);
-    if (options->validation_store)
-        pm_settings_add(settings, "val_store", "%s", options->validation_store);
+    const pm_text_list *held = &options->validation_stores;
+    bool ok = add_paths(settings, "stores", (const char *const *)options->stores,
+                        options->store_count, err) &&
+              add_paths(settings, "val_store", held->items, held->count, err);
+    if (options->from) {
+        pm_settings_add(settings, "from", "%s", options->from);
+        pm_settings_add_int(settings, "from_step", trainer->recipe.origin.step);
+        pm_settings_add_int(settings, "from_tokens", trainer->recipe.origin.tokens);
+    }
     if (options->init) pm_settings_add(settings, "init", "%s", options->init);
     pm_settings_add(settings, "tokenizer", "%s", trainer->mixture->tokenizer->name);
     return ok;

@@ -6,10 +6,31 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
+#include "common/progress.h"
 
 enum { PUBLISHED_BATCH_TOKENS = 1 << 19, FEWEST_DEFAULT_STEPS = 100 };
 enum { SIZE_TINY, SIZE_130M };
 static const double PUBLISHED_FINAL_RATE = 1e-5, FINE_TUNING_RATE = 5e-5;
+
+static int64_t given_or(int64_t value, int64_t fallback) {
+    return value == PM_UNSET ? fallback : value;
+}
+
+static double real_or(double value, double fallback) {
+    return value == PM_UNSET ? fallback : value;
+}
+
+// A branch may be given the options of its parent, and so its size.
+static bool check_size(const pm_train_options *options, const pm_model *model, pm_error *err) {
+    pm_model_size size = {given_or(options->layers, model->layers),
+                          given_or(options->width, model->width), 0};
+    if (options->model_size != PM_UNSET) size = pm_model_sizes[options->model_size];
+    return (size.layers == model->layers && size.width == model->width) ||
+           pm_fail_usage(err,
+                         "%s: it has %" PRId64 " layers of width %" PRId64
+                         ", and a branch keeps its model. Leave out --model, --layers and --width.",
+                         options->from, model->layers, model->width);
+}
 
 static bool choose_model(const pm_train_options *options, const pm_mixture *mixture,
                          const pm_saved_model *init, bool on_gpu, pm_model *model, pm_error *err) {
@@ -22,7 +43,7 @@ static bool choose_model(const pm_train_options *options, const pm_mixture *mixt
         *model = pm_model_of(options->layers, options->width, ids);
     else
         *model = pm_model_of(pm_model_sizes[size].layers, pm_model_sizes[size].width, ids);
-    return pm_model_check(model, err);
+    return pm_model_check(model, err) && (!options->from || check_size(options, model, err));
 }
 
 // Halves the published batch until an epoch has enough steps, or each chain is a step.
@@ -31,7 +52,7 @@ static bool choose_batch(const pm_train_options *options, const pm_mixture *mixt
     bool given = options->batch_tokens != PM_UNSET;
     int64_t wanted_steps = PM_MIN(FEWEST_DEFAULT_STEPS, mixture->chains);
     pm_order_options *order = &recipe->order;
-    *order = pm_mixture_order(mixture, (uint64_t)options->seed,
+    *order = pm_mixture_order(mixture, (uint64_t)given_or(options->seed, 0),
                               given ? options->batch_tokens : PUBLISHED_BATCH_TOKENS);
     for (;; order->batch_tokens /= 2) {
         if (!pm_order_count_steps(order, 1, &recipe->epoch_steps, err)) return false;
@@ -70,42 +91,72 @@ static double choose_rate(const pm_train_options *options, const pm_mixture *mix
     return to_two_digits(published_rate(&recipe->model) * sqrt(share));
 }
 
-static int64_t given_or(int64_t value, int64_t fallback) {
-    return value == PM_UNSET ? fallback : value;
+static bool count_steps(const pm_train_options *options, const pm_mixture *mixture,
+                        const pm_recipe *recipe, int64_t *steps, pm_error *err) {
+    if (options->tokens / mixture->tokens > PM_MOST_EPOCHS)
+        return pm_fail_usage(err, "--tokens is over a million epochs of the stores, which hold %s",
+                             pm_show_count(mixture->tokens).text);
+    bool ok = options->tokens != PM_UNSET
+                  ? pm_order_count_token_steps(&recipe->order,
+                                               options->tokens - recipe->origin.tokens, steps, err)
+                  : pm_order_count_steps(&recipe->order, options->epochs, steps, err);
+    *steps = PM_MAX(recipe->origin.step + *steps, 1);
+    return ok;
+}
+
+static bool choose_length(const pm_train_options *options, const pm_mixture *mixture,
+                          const pm_recipe *recipe, int64_t *steps, pm_error *err) {
+    const pm_recipe_origin *origin = &recipe->origin;
+    *steps = given_or(options->steps, recipe->epoch_steps);
+    if ((options->tokens != PM_UNSET || options->epochs != PM_UNSET) &&
+        !count_steps(options, mixture, recipe, steps, err))
+        return false;
+    return *steps > origin->step ||
+           pm_fail_usage(err,
+                         "%s: it is at step %" PRId64
+                         ", after %s tokens, which leaves nothing to train. Give more --steps, "
+                         "--tokens or --epochs: they count from the start of its run.",
+                         options->from, origin->step, pm_show_count(origin->tokens).text);
+}
+
+static int64_t choose_warmup(double warmup, int64_t steps) {
+    if (warmup == PM_UNSET) return steps / 10;
+    return llround(warmup < 1 ? warmup * (double)steps : warmup);
 }
 
 static bool choose_schedule(const pm_train_options *options, const pm_mixture *mixture,
                             pm_recipe *recipe, pm_error *err) {
-    int64_t steps = given_or(options->steps, recipe->epoch_steps);
-    if (options->epochs > 1 && !pm_order_count_steps(&recipe->order, options->epochs, &steps, err))
-        return false;
+    int64_t steps;
+    if (!choose_length(options, mixture, recipe, &steps, err)) return false;
     double rate = choose_rate(options, mixture, recipe);
     if (options->final_rate > rate)
         return pm_fail_usage(err, "--min-lr %g is above the peak rate, %g", options->final_rate,
                              rate);
     recipe->schedule = (pm_schedule){
-        .kind = (pm_schedule_kind)options->schedule,
+        .kind = (pm_schedule_kind)given_or(options->schedule, PM_SCHEDULE_COSINE),
         .peak_rate = rate,
-        .final_rate = options->final_rate != PM_UNSET ? options->final_rate
-                                                      : fmin(PUBLISHED_FINAL_RATE, rate / 10),
+        .final_rate = real_or(options->final_rate, fmin(PUBLISHED_FINAL_RATE, rate / 10)),
         .steps = steps,
-        .warmup_steps = given_or(options->warmup_steps, steps / 10),
+        .warmup_steps = choose_warmup(options->warmup, steps),
         .decay_steps = given_or(options->decay_steps, pm_ceil_div(steps, 5)),
     };
     return true;
 }
 
 bool pm_choose_recipe(const pm_train_options *options, const pm_mixture *mixture,
-                      const pm_saved_model *init, bool on_gpu, pm_recipe *recipe, pm_error *err) {
+                      const pm_saved_model *init, pm_recipe_origin origin, bool on_gpu,
+                      pm_recipe *recipe, pm_error *err) {
     if (!choose_model(options, mixture, init, on_gpu, &recipe->model, err) ||
-        !choose_batch(options, mixture, recipe, err) ||
-        !choose_schedule(options, mixture, recipe, err))
+        !choose_batch(options, mixture, recipe, err))
         return false;
-    recipe->update = (pm_update){.beta1 = options->beta1,
-                                 .beta2 = options->beta2,
-                                 .epsilon = options->epsilon,
-                                 .weight_decay = options->weight_decay,
-                                 .clip_norm = options->clip_norm};
+    recipe->origin = origin;
+    recipe->order.start = origin.place;
+    if (!choose_schedule(options, mixture, recipe, err)) return false;
+    recipe->update = (pm_update){.beta1 = real_or(options->beta1, 0.9),
+                                 .beta2 = real_or(options->beta2, 0.95),
+                                 .epsilon = real_or(options->epsilon, 1e-8),
+                                 .weight_decay = real_or(options->weight_decay, 0.1),
+                                 .clip_norm = real_or(options->clip_norm, 1)};
     int64_t tenth = pm_ceil_div(recipe->schedule.steps, 10);
     recipe->eval_every = given_or(options->eval_every, PM_MAX(tenth, 10));
     recipe->log_every = given_or(options->log_every, tenth);
@@ -149,22 +200,22 @@ static bool add_model(pm_settings *settings, const pm_model *model, const pm_sav
 }
 
 // A length that follows from the number of steps is no part of the identity; one that is given is.
-static void add_length(pm_settings *settings, const char *key, int64_t steps) {
-    if (steps == PM_UNSET)
+static void add_length(pm_settings *settings, const char *key, double length) {
+    if (length == PM_UNSET)
         pm_settings_add(settings, key, "auto");
     else
-        pm_settings_add_int(settings, key, steps);
+        pm_settings_add_real(settings, key, length);
 }
 
 static void add_recipe(pm_settings *settings, const pm_train_options *options,
                        const pm_recipe *recipe) {
-    pm_settings_add_int(settings, "seed", options->seed);
+    pm_settings_add_int(settings, "seed", (int64_t)recipe->order.seed);
     pm_settings_add_int(settings, "batch_tokens", recipe->order.batch_tokens);
     pm_settings_add_real(settings, "lr", recipe->schedule.peak_rate);
     pm_settings_add_real(settings, "min_lr", recipe->schedule.final_rate);
     pm_settings_add(settings, "schedule", "%s", pm_schedule_choices[recipe->schedule.kind]);
-    add_length(settings, "warmup", options->warmup_steps);
-    add_length(settings, "decay_steps", options->decay_steps);
+    add_length(settings, "warmup", options->warmup);
+    add_length(settings, "decay_steps", (double)options->decay_steps);
     pm_settings_add_real(settings, "weight_decay", recipe->update.weight_decay);
     pm_settings_add_real(settings, "clip", recipe->update.clip_norm);
     pm_settings_add_real(settings, "beta1", recipe->update.beta1);

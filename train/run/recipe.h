@@ -7,9 +7,16 @@
 #include "train/run/schedule.h"
 #include "train/run/settings.h"
 
+// Where a branch starts; zeros for any other run. Steps, tokens and epochs count on from there.
+typedef struct {
+    int64_t step, tokens;
+    const pm_order_place *place;
+} pm_recipe_origin;
+
 typedef struct {
     pm_model model;
-    pm_order_options order;
+    pm_recipe_origin origin;
+    pm_order_options order; // its first step is the one after the origin
     pm_schedule schedule;
     pm_update update;              // but for its rate and step
     int64_t epoch_steps;           // of the first epoch
@@ -19,7 +26,8 @@ typedef struct {
 // `init` is NULL for a new model. Nothing but the schedule and the intervals depends on the number
 // of steps, so a run keeps its recipe when it is extended.
 bool pm_choose_recipe(const pm_train_options *options, const pm_mixture *mixture,
-                      const pm_saved_model *init, bool on_gpu, pm_recipe *recipe, pm_error *err);
+                      const pm_saved_model *init, pm_recipe_origin origin, bool on_gpu,
+                      pm_recipe *recipe, pm_error *err);
 
 // The settings that make a run what it is. One that differs in any of them is another run.
 bool pm_describe_identity(const pm_train_options *options, const pm_mixture *mixture,

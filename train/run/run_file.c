@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/memory.h"
+
 enum { RUN_FORMAT = 1 };
 
 json_object *pm_run_file_read(const char *run, pm_error *err) {
@@ -38,26 +40,27 @@ bool pm_run_file_marks(json_object *file, pm_series *series, pm_error *err) {
     return true;
 }
 
-static bool match(const char *key, const char *found, const char *wanted, pm_error *err) {
-    return strcmp(found, wanted) == 0 || pm_fail(err, "%s %.200s, not %.200s", key, found, wanted);
+bool pm_identity_get(json_object *file, pm_settings *identity, pm_error *err) {
+    json_object *saved = pm_json_member(file, "identity", json_type_object);
+    for (struct lh_entry *at = saved ? lh_table_head(json_object_get_object(saved)) : NULL; at;
+         at = lh_entry_next(at))
+        pm_settings_add(identity, lh_entry_k(at), "%s",
+                        pm_json_text(saved, lh_entry_k(at), "none"));
+    return pm_settings_check(identity, err);
 }
 
-bool pm_run_file_match(json_object *file, const pm_settings *identity, pm_error *err) {
-    json_object *saved = pm_json_member(file, "identity", json_type_object);
-    for (size_t i = 0; i < identity->count; i++) {
-        const pm_run_setting *wanted = &identity->items[i];
-        if (!match(wanted->key, pm_json_text(saved, wanted->key, "none"), wanted->value, err))
-            return false;
+const char *pm_identity_difference(const pm_settings *saved, const pm_settings *wanted) {
+    const pm_settings *sides[] = {wanted, saved};
+    for (size_t side = 0; side < PM_COUNT(sides); side++) {
+        for (size_t i = 0; i < sides[side]->count; i++) {
+            const char *key = sides[side]->items[i].key,
+                       *asked = pm_settings_find(wanted, key, "none");
+            // Release 0.1.0 knew its --init model only by the fingerprint.
+            const char *unsaved = strcmp(key, "init_checksum") == 0 ? asked : "none";
+            if (strcmp(pm_settings_find(saved, key, unsaved), asked) != 0) return key;
+        }
     }
-    pm_run_record wanted = {.settings = identity->items, .setting_count = identity->count};
-    for (struct lh_entry *at = lh_table_head(json_object_get_object(saved)); at;
-         at = lh_entry_next(at)) {
-        const char *key = lh_entry_k(at);
-        if (!pm_run_record_setting(&wanted, key) &&
-            !match(key, pm_json_text(saved, key, "none"), "none", err))
-            return false;
-    }
-    return true;
+    return NULL;
 }
 
 void pm_identity_put(pm_json_writer *writer, const pm_settings *identity) {

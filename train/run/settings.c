@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "common/memory.h"
 
@@ -38,6 +39,19 @@ void pm_settings_add_real(pm_settings *settings, const char *key, double value) 
         if (strtod(text, NULL) == value) break;
     }
     pm_settings_add(settings, key, "%s", text);
+}
+
+const char *pm_settings_find(const pm_settings *settings, const char *key, const char *fallback) {
+    const char *value = pm_run_record_setting(
+        &(pm_run_record){.settings = settings->items, .setting_count = settings->count}, key);
+    return value ? value : fallback;
+}
+
+uint64_t pm_settings_hash(const pm_settings *settings, uint64_t seed) {
+    for (size_t i = 0; i < settings->count; i++)
+        seed =
+            XXH3_64bits_withSeed(settings->items[i].value, strlen(settings->items[i].value), seed);
+    return seed;
 }
 
 bool pm_settings_check(const pm_settings *settings, pm_error *err) {

@@ -15,5 +15,8 @@ void pm_settings_add(pm_settings *settings, const char *key, const char *format,
 void pm_settings_add_int(pm_settings *settings, const char *key, int64_t value);
 void pm_settings_add_real(pm_settings *settings, const char *key, double value); // loses no bit
 
+const char *pm_settings_find(const pm_settings *settings, const char *key, const char *fallback);
+uint64_t pm_settings_hash(const pm_settings *settings, uint64_t seed); // of the values, in order
+
 bool pm_settings_check(const pm_settings *settings, pm_error *err);
 void pm_settings_free(pm_settings *settings);

@@ -12,7 +12,8 @@ static bool open_stores(pm_trainer *trainer, pm_error *err) {
     double *weights = NULL;
     if (options->weights && !(weights = pm_train_parse_weights(options, err))) return false;
     pm_mixture_options stores = {options->stores, options->store_count, weights,
-                                 options->validation_store};
+                                 options->validation_stores.items,
+                                 options->validation_stores.count};
     trainer->mixture = pm_mixture_open(&stores, err);
     free(weights);
     if (!trainer->mixture) return false;
@@ -28,19 +29,37 @@ static bool lies_in(const char *path, const char *folder) {
     return strncmp(inner, outer, length) == 0 && (inner[length] == '/' || inner[length] == 0);
 }
 
-static bool open_init(pm_trainer *trainer, pm_error *err) {
-    const pm_train_options *options = trainer->options;
-    if (!options->init) return true;
-    if (!(trainer->init = pm_saved_model_open(options->init, err))) return false;
+static bool check_source_stays(const pm_trainer *trainer, pm_error *err) {
     static const char *const written[] = {PM_MODEL_FOLDER, PM_BEST_FOLDER, PM_CHECKPOINTS_FOLDER};
     for (size_t i = 0; i < PM_COUNT(written); i++)
-        if (lies_in(trainer->init->folder, pm_path_in(options->output, written[i]).text))
+        if (lies_in(trainer->init->folder, pm_path_in(trainer->options->output, written[i]).text))
             return pm_fail(err,
                            "%s: this run would write over the model that it starts from. "
                            "Choose another --output.",
-                           options->init);
-    return pm_saved_model_adopt_tokenizer(trainer->init, trainer->mixture->tokenizer,
-                                          options->stores[0], err);
+                           trainer->init->name);
+    return true;
+}
+
+static bool open_init(pm_trainer *trainer, pm_error *err) {
+    const pm_train_options *options = trainer->options;
+    if (!options->init && !options->from) return true;
+    trainer->init = options->from ? pm_branch_open_model(&trainer->branch, options, err)
+                                  : pm_saved_model_open(options->init, err);
+    if (!trainer->init || (!trainer->branch.parent_is_gone && !check_source_stays(trainer, err)) ||
+        !pm_saved_model_adopt_tokenizer(trainer->init, trainer->mixture->tokenizer,
+                                        options->stores[0], err))
+        return false;
+    return !options->from || trainer->init->new_rows == 0 ||
+           pm_fail(err,
+                   "%s: a branch keeps its vocabulary. To add tokens, start from it with --init.",
+                   options->from);
+}
+
+static bool open_branch(pm_trainer *trainer, pm_error *err) {
+    if (!trainer->options->from) return true;
+    trainer->inherited = *trainer->options;
+    trainer->options = &trainer->inherited;
+    return pm_branch_open(&trainer->branch, &trainer->inherited, err);
 }
 
 static bool open_device(pm_trainer *trainer, pm_error *err) {
@@ -52,15 +71,27 @@ static bool open_device(pm_trainer *trainer, pm_error *err) {
     return trainer->device != NULL;
 }
 
+static bool settle_recipe(pm_trainer *trainer, pm_error *err) {
+    const pm_train_options *options = trainer->options;
+    pm_branch *branch = &trainer->branch;
+    if ((options->from && !pm_branch_find_place(branch, trainer->mixture, err)) ||
+        !pm_choose_recipe(options, trainer->mixture, trainer->init, branch->origin,
+                          trainer->device->is_gpu, &trainer->recipe, err))
+        return false;
+    if (options->from) { // only its shape was wanted
+        pm_saved_model_close(trainer->init);
+        trainer->init = NULL;
+    }
+    return pm_describe_identity(options, trainer->mixture, trainer->init, &trainer->recipe,
+                                &trainer->identity, err) &&
+           (!options->from || pm_branch_settle(branch, &trainer->recipe, &trainer->identity, err));
+}
+
 // All that can be refused without touching the run's folder.
 static bool prepare(pm_trainer *trainer, pm_error *err) {
-    const pm_train_options *options = trainer->options;
-    return pm_train_check_options(options, err) && open_stores(trainer, err) &&
-           open_init(trainer, err) && open_device(trainer, err) &&
-           pm_choose_recipe(options, trainer->mixture, trainer->init, trainer->device->is_gpu,
-                            &trainer->recipe, err) &&
-           pm_describe_identity(options, trainer->mixture, trainer->init, &trainer->recipe,
-                                &trainer->identity, err);
+    return open_branch(trainer, err) && pm_train_check_options(trainer->options, err) &&
+           open_stores(trainer, err) && open_init(trainer, err) && open_device(trainer, err) &&
+           settle_recipe(trainer, err);
 }
 
 // What rank 0 refuses, the others are likely to refuse too, and it is said once.
@@ -78,7 +109,10 @@ static bool decide(pm_trainer *trainer, pm_start *start, pm_error *err) {
     trainer->folder = (pm_run_folder){.options = trainer->options,
                                       .identity = &trainer->identity,
                                       .steps = trainer->recipe.schedule.steps};
-    return pm_folder_decide(&trainer->folder, start, err);
+    if (!pm_folder_decide(&trainer->folder, start, err)) return false;
+    if (!trainer->options->from || start->kind != PM_START_FRESH) return true;
+    start->kind = PM_START_BRANCHED;
+    return pm_branch_check_parent(&trainer->branch, trainer->options, &start->position, err);
 }
 
 static bool agree_on_start(pm_trainer *trainer, pm_start *start, pm_error *err) {
@@ -97,12 +131,19 @@ static void resume(pm_trainer *trainer, const pm_position *position) {
             pm_checkpoint_path(trainer->options->output, position->step).text);
 }
 
+static void branch_off(pm_trainer *trainer, const pm_position *position) {
+    trainer->position = *position;
+    trainer->summary.resumed_from = position->step;
+    pm_branch_note(&trainer->branch, trainer->options, &trainer->identity);
+}
+
 bool pm_trainer_start(pm_trainer *trainer, pm_start *start, pm_error *err) {
     if (!agree_on_start(trainer, start, err)) return false;
     trainer->summary.best_step = start->best_step;
     trainer->summary.best_loss = start->best_loss;
     trainer->position = (pm_position){.first_loss = NAN, .loss = NAN};
     if (start->kind == PM_START_RESUMED) resume(trainer, &start->position);
+    if (start->kind == PM_START_BRANCHED) branch_off(trainer, &start->position);
     trainer->position.warmup_steps = trainer->recipe.schedule.warmup_steps;
     trainer->position.mark = start->mark;
     return true;

@@ -11,18 +11,19 @@ static bool open_engine(pm_trainer *trainer, pm_error *err) {
     pm_summary_describe_plan(&trainer->summary, pm_note);
     pm_engine *engine = trainer->engine = pm_engine_open(trainer->device, &options, err);
     if (!engine) return false;
+    pm_path own = pm_checkpoint_path(trainer->options->output, trainer->checkpoint_step);
     if (trainer->position.step > 0)
-        return pm_checkpoint_load(
-            pm_checkpoint_path(trainer->options->output, trainer->position.step).text,
-            &trainer->recipe.model, engine, err);
+        return pm_checkpoint_load(trainer->checkpoint_step > 0 ? own.text : trainer->options->from,
+                                  &trainer->recipe.model, engine, err);
     if (trainer->init)
         return pm_saved_model_load(trainer->init, (pm_flat){.engine = engine, .buffer = PM_WEIGHTS},
                                    err);
-    return pm_engine_initialize(engine, (uint64_t)trainer->options->seed, err);
+    return pm_engine_initialize(engine, trainer->recipe.order.seed, err);
 }
 
 static bool begin_record(pm_trainer *trainer, const pm_start *start, pm_error *err) {
-    if (!pm_trainer_describe(trainer, err) || !pm_folder_begin(&trainer->folder, start, err))
+    if (!pm_trainer_describe(trainer, err) || !pm_folder_begin(&trainer->folder, start, err) ||
+        !pm_branch_keep(&trainer->branch, trainer->options, err))
         return false;
     pm_trainer_check_disk(trainer);
     trainer->journal = pm_journal_open(&trainer->folder, trainer->position.step,
@@ -36,13 +37,16 @@ static bool holds_folder(void *context, pm_error *err) {
 }
 
 // A run that resumes from a checkpoint should find all the steps before it in run.db.
-static void flush_journal(void *context) {
-    const pm_trainer *trainer = context;
+static char *prepare_checkpoint(void *context, const pm_position *position, pm_error *err) {
+    pm_trainer *trainer = context;
     pm_journal_flush(trainer->journal);
+    return pm_recipe_file_text(&trainer->recipe_writer, position, err);
 }
 
 static bool open_saver(pm_trainer *trainer, pm_error *err) {
     const pm_train_options *options = trainer->options;
+    trainer->recipe_writer = (pm_recipe_writer){options, trainer->mixture, &trainer->recipe,
+                                                .identity = &trainer->identity};
     pm_saver_options saving = {.series = &trainer->folder.series,
                                .model = &trainer->recipe.model,
                                .tokenizer = trainer->mixture->tokenizer,
@@ -52,7 +56,7 @@ static bool open_saver(pm_trainer *trainer, pm_error *err) {
                                .keep = options->keep,
                                .model_type = (pm_number_type)options->save_type,
                                .may_write = holds_folder,
-                               .before_checkpoint = flush_journal,
+                               .before_checkpoint = prepare_checkpoint,
                                .context = trainer};
     if (!(trainer->saver = pm_saver_open(&saving, err))) return false;
     bool by_steps = options->save_every > 0 && options->save_every < trainer->recipe.schedule.steps;
@@ -144,6 +148,8 @@ bool pm_train(const pm_train_options *options, pm_ranks *ranks, pm_train_summary
         pm_engine_close(trainer.engine);
         pm_device_close(trainer.device);
     }
+    pm_recipe_writer_free(&trainer.recipe_writer);
+    pm_branch_close(&trainer.branch);
     pm_settings_free(&trainer.settings);
     pm_settings_free(&trainer.identity);
     pm_saved_model_close(trainer.init);

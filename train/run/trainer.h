@@ -3,17 +3,20 @@
 #pragma once
 
 #include "train/checkpoint/saver.h"
+#include "train/run/branch.h"
 #include "train/run/folder.h"
 #include "train/run/journal.h"
 #include "train/run/profiler.h"
-#include "train/run/recipe.h"
+#include "train/run/recipe_file.h"
 
 // Pinning memory for checkpoints takes seconds. Unless one is due sooner, it waits until the run
 // has lasted this long, so that short runs start at once.
 enum { PM_LONG_RUN_SECONDS = 60 };
 
 typedef struct {
-    const pm_train_options *options;
+    const pm_train_options *options; // as given, or `inherited`
+    pm_train_options inherited;
+    pm_branch branch;
     pm_ranks *ranks;
     pm_mixture *mixture;
     pm_saved_model *init; // NULL without --init
@@ -24,6 +27,7 @@ typedef struct {
     pm_journal *journal;  // rank 0 only
     pm_engine *engine;
     pm_saver *saver;
+    pm_recipe_writer recipe_writer; // the saver's
     pm_profiler profiler;
 
     pm_position position;     // after the last step that was collected

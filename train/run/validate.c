@@ -1,11 +1,13 @@
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "common/progress.h"
 #include "common/signals.h"
 #include "train/run/trainer.h"
 
-enum { READ_TOKENS_A_RANK = 1 << 18, CHECK_TOKENS = 64 };
+enum { READ_TOKENS_A_RANK = 1 << 18, CHECK_TOKENS = 64, MOST_NOTED_SOURCES = 8 };
 
 double pm_mean_loss(const pm_score *score) {
     double loss = score->loss_sum / (double)score->targets;
@@ -29,21 +31,35 @@ static bool score_dataset(pm_trainer *trainer, pm_dataset *dataset, pm_score *sc
     return ok;
 }
 
-bool pm_trainer_validate(pm_trainer *trainer, bool *is_best, pm_error *err) {
-    const pm_mixture *mixture = trainer->mixture;
-    pm_score score = {0};
-    int64_t stop_signal = 0;
-    *is_best = false;
-    for (size_t i = 0; i < mixture->validation_count && !stop_signal; i++)
-        if (!score_dataset(trainer, mixture->validation[i], &score, &stop_signal, err))
-            return false;
-    if (stop_signal) return true;
+static void add_score(pm_score *sum, const pm_score *score) {
+    sum->loss_sum += score->loss_sum;
+    sum->targets += score->targets;
+    sum->hits += score->hits;
+}
 
-    double loss = pm_mean_loss(&score);
+// A store that is named twice counts twice, in one row.
+static void add_source(pm_run_source_eval *rows, size_t *count, pm_run_source_eval row) {
+    for (size_t i = 0; i < *count; i++) {
+        if (strcmp(rows[i].source, row.source) != 0) continue;
+        rows[i].tokens += row.tokens;
+        return;
+    }
+    rows[(*count)++] = row;
+}
+
+static void note_sources(const pm_run_source_eval *rows, size_t count) {
+    for (size_t i = 0; count > 1 && count <= MOST_NOTED_SOURCES && i < count; i++)
+        pm_note("step %" PRId64 ": validation loss %.4f on %s", rows[i].step, rows[i].loss,
+                rows[i].source);
+}
+
+static bool record(pm_trainer *trainer, const pm_score *score, pm_run_source_eval *sources,
+                   size_t source_count, bool *is_best, pm_error *err) {
+    double loss = pm_mean_loss(score);
     pm_run_eval row = {.step = trainer->position.step,
                        .loss = loss,
-                       .accuracy = isnan(loss) ? NAN : (double)score.hits / (double)score.targets,
-                       .tokens = score.targets};
+                       .accuracy = isnan(loss) ? NAN : (double)score->hits / (double)score->targets,
+                       .tokens = score->targets};
     pm_train_summary *summary = &trainer->summary;
     summary->validation_loss = row.loss;
     summary->validation_accuracy = row.accuracy;
@@ -54,7 +70,30 @@ bool pm_trainer_validate(pm_trainer *trainer, bool *is_best, pm_error *err) {
     }
     pm_note("step %" PRId64 ": validation loss %.4f, accuracy %.2f%%%s", row.step, loss,
             100 * row.accuracy, *is_best ? ", the best so far" : "");
-    return pm_journal_add_eval(trainer->journal, &row, err);
+    note_sources(sources, source_count);
+    return pm_journal_add_eval(trainer->journal, &row, sources, source_count, err);
+}
+
+bool pm_trainer_validate(pm_trainer *trainer, bool *is_best, pm_error *err) {
+    const pm_mixture *mixture = trainer->mixture;
+    pm_run_source_eval *sources = pm_allocate(mixture->validation_count, sizeof *sources, err);
+    size_t source_count = 0;
+    pm_score pooled = {0};
+    int64_t stop_signal = 0;
+    bool ok = sources != NULL;
+    *is_best = false;
+    for (size_t i = 0; ok && i < mixture->validation_count && !stop_signal; i++) {
+        pm_score score = {0};
+        ok = score_dataset(trainer, mixture->validation[i], &score, &stop_signal, err);
+        add_score(&pooled, &score);
+        add_source(sources, &source_count,
+                   (pm_run_source_eval){trainer->position.step,
+                                        pm_dataset_describe(mixture->validation[i])->path,
+                                        pm_mean_loss(&score), score.targets});
+    }
+    ok = ok && (stop_signal || record(trainer, &pooled, sources, source_count, is_best, err));
+    free(sources);
+    return ok;
 }
 
 bool pm_trainer_check_weights(pm_trainer *trainer, bool *sound, pm_error *err) {

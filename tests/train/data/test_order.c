@@ -15,7 +15,7 @@ static pm_order_options options_of(uint64_t seed, int64_t batch_tokens) {
     pm_random random = pm_random_start(1, 0);
     for (int i = 0; i < CHAINS; i++)
         chain_tokens[i] = 1 + (int64_t)pm_random_below(&random, LONGEST);
-    return (pm_order_options){chain_tokens, &whole, 1, seed, batch_tokens};
+    return (pm_order_options){chain_tokens, &whole, 1, seed, batch_tokens, NULL};
 }
 
 static pm_order *open_order(const pm_order_options *options) {
@@ -66,7 +66,7 @@ static void each_epoch_has_each_chain_once(void **state) {
             int seen[CHAINS] = {0};
             for (int k = 0; k < CHAINS; k++) assert_int_equal(++seen[sequence[k]], 1);
             pm_error err;
-            assert_ok(pm_order_count_steps(&options, epoch, &counted, &err), &err);
+            assert_ok(pm_order_count_steps(&options, (double)epoch, &counted, &err), &err);
             assert_int_equal(counted, steps);
         }
         pm_order_close(order);
@@ -150,7 +150,7 @@ static void totals_pass_32_bits(void **state) {
     (void)state;
     static const int64_t huge[] = {INT32_MAX, INT32_MAX, INT32_MAX};
     static const pm_order_source source = {0, 3, 1};
-    pm_order *order = open_order(&(pm_order_options){huge, &source, 1, 0, INT64_C(1) << 40});
+    pm_order *order = open_order(&(pm_order_options){huge, &source, 1, 0, INT64_C(1) << 40, NULL});
     assert_int_equal(next_step(order).tokens, 3 * (int64_t)INT32_MAX);
     pm_order_close(order);
 }
