@@ -5,7 +5,7 @@
 #
 # Every stage goes on from where it stopped and skips what is done, so the job simply requeues
 # itself. WORK_DIR must be on a file system that all nodes share.
-# RECIPE replaces pm-train's options.
+# RECIPE replaces pm-train's options; it may hold --device cpu.
 #
 #SBATCH --job-name=packmamba
 #SBATCH --nodes=4
@@ -24,12 +24,26 @@ read -ra recipe <<<"${RECIPE:---model 1.4b --epochs 1}"
 nodes=$SLURM_JOB_NUM_NODES
 mkdir -p "$work"
 
+# Slurm ends a job with SIGTERM to all its processes. This shell must outlive the stage, to requeue.
+ending=0
+trap 'ending=1' TERM
+
+# True if the job is still ours, was preempted or ran out of time, and false after scancel.
+# (Where preemption itself requeues, there is no PreemptTime, and nothing to do.)
+should_requeue() {
+    local LC_ALL=C state used limit
+    IFS='|' read -r state used limit < <(squeue -h -t all -j "$SLURM_JOB_ID" -o '%T|%.12M|%.12l')
+    [[ $state == RUNNING || ($limit == *:* && ! $used < $limit) ]] ||
+        [[ $(scontrol show job "$SLURM_JOB_ID") == *PreemptTime=[0-9]* ]]
+}
+
 # Ten minutes before the time limit Slurm sends SIGUSR1, and on preemption SIGTERM. A command then
 # saves its place and ends with 128 + the signal.
 stage() {
     local status=0
-    srun "$@" || status=$?
-    if ((status == 138 || status == 143)); then scontrol requeue "$SLURM_JOB_ID"; fi
+    ((ending)) || srun "$@" || status=$?
+    if ((ending)); then status=143; fi
+    if ((status == 138 || status == 143)) && should_requeue; then scontrol requeue "$SLURM_JOB_ID"; fi
     return "$status"
 }
 
@@ -47,4 +61,4 @@ if [[ ! -e $work/packs.db ]]; then
 fi
 
 stage --mpi=pmix --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    pm-train -o "$work/run" "${recipe[@]}" "$work/packs.db"
+    pm-train -o "$work/run" --device cuda "${recipe[@]}" "$work/packs.db"
