@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/json.h"
+#include "common/terminal.h"
 
 enum { ROWS_SHOWN = 10 };
 
@@ -130,7 +131,7 @@ bool pm_print_ingest_summary(const pm_ingest_settings *settings, const pm_ingest
               describe_losses(corpus, &text, err);
     if (ok && as_json && outcome->up_to_date) pm_note("%s is up to date", settings->output);
     // Beside JSON, what was lost is still said in words.
-    if (ok && text.size > 0) (void)fputs(text.data, as_json ? stderr : stdout);
+    if (ok && text.size > 0) pm_terminal_write(as_json ? stderr : stdout, text.data);
     ok = ok && (!as_json || print_json(settings, outcome, corpus, err));
     if (ok && outcome->spells_out_chatml)
         pm_note("warning: the tokenizer lacks ChatML's markers, so other programs will print "
