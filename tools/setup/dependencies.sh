@@ -52,6 +52,7 @@ is_there() {
     header:*) has_header "$name" ;;
     clang:*) echo "#include <$name>" | with_deps clang -E - &>/dev/null ;;
     openblas:) has_openblas ;;
+    mpi:) has_header openmpi/mpi.h || has_header mpi.h ;;
     program:*) with_deps bash -c "command -v $name" >/dev/null ;;
     python:* | wheel:* | torch:*) has_python_package "$name" ;;
     esac
