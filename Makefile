@@ -13,7 +13,10 @@ PYTHON ?= python3
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc))
 NVCC := $(NVCC)
 CUDA ?= $(if $(NVCC),1,0)
-CUDA_ARCHS ?= 80 90
+# What is installed or packed may meet any card. Other builds save the time, and leave Blackwell to
+# the driver's compiler.
+NEWER_ARCHS = $(patsubst sm_%,%,$(filter sm_100 sm_120,$(if $(NVCC),$(shell $(NVCC) --list-gpu-code))))
+export CUDA_ARCHS ?= $(if $(filter install dist,$(MAKECMDGOALS)),$(NEWER_ARCHS) )80 90
 CFLAGS ?= -O2 -g
 WERROR ?=
 CCACHE ?= $(shell test -w "$$HOME" && command -v ccache)
@@ -53,7 +56,7 @@ PM_CPPFLAGS := -I. -I$(BUILD)/generated -D_GNU_SOURCE \
 PM_CFLAGS := -std=c11 -Wall -Wextra $(WERROR) -pthread -fopenmp -fdebug-prefix-map="$$PWD"=.
 PM_LDFLAGS := $(addprefix -L,$(DEPS)/lib $(BLAS_LIB)) -Wl,-rpath-link,$(DEPS)/lib -Wl,--as-needed
 PM_LDLIBS := -lsqlite3 -larchive -lxxhash -lpcre2-8 -lutf8proc -ljson-c -lz -lzstd -llzma -llz4 \
-  -lbz2 -lisal -lsnappy -lopenblas -lm -ldl
+  -lbz2 -lisal -lsnappy -lm -ldl
 # conda-forge's libarchive brings GNU libiconv, whose header then hides the C library's.
 PM_LDLIBS += $(if $(wildcard $(DEPS)/include/iconv.h),-liconv)
 
@@ -63,7 +66,7 @@ CUDA_ROOT := $(abspath $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n
 LIBRARY += $(call sources,kernels/cuda,*.cu)
 # The last architecture is also kept as PTX, which the driver compiles for newer GPUs. 90a is 90
 # with the instructions that no newer GPU has.
-PM_NVCCFLAGS := -O3 -std=c++17 -lineinfo -Xcompiler -Wall,-Wextra $(WERROR:%=-Xcompiler %) \
+PM_NVCCFLAGS := -DPM_CUDA_ROOT='"$(CUDA_ROOT)"' -O3 -std=c++17 -lineinfo -Xcompiler -Wall,-Wextra $(WERROR:%=-Xcompiler %) \
   $(foreach arch,$(patsubst 90,90a,$(CUDA_ARCHS)),-gencode arch=compute_$(arch),code=sm_$(arch)) \
   $(foreach arch,$(lastword $(CUDA_ARCHS)),-gencode arch=compute_$(arch),code=compute_$(arch))
 # Only commands that call the CUDA back end take anything from this archive. cuBLASLt, NCCL and

@@ -1,7 +1,11 @@
 // How each back end is opened. Callers use pm_device_open.
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/cards.h"
 
 pm_device *pm_cpu_open(pm_error *err);
-pm_device *pm_cuda_open(int local_rank, pm_error *err); // in builds with PM_HAVE_CUDA
+
+// In builds with PM_HAVE_CUDA.
+pm_device *pm_cuda_open(int local_rank, pm_error *err);
+pm_device *pm_cuda_imagine(const pm_card *card, pm_error *err);
+bool pm_cuda_has_gpu(void); // false only without a driver or a card; true for an unusable one

@@ -1,31 +1,48 @@
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "common/memory.h"
 #include "kernels/back_ends.h"
 #include "kernels/kernels.h"
 
 const char *const pm_device_choices[] = {"auto", "cpu", "cuda", NULL};
 
-static pm_device *open_cuda(int local_rank, pm_error *err) {
-#ifdef PM_HAVE_CUDA
-    return pm_cuda_open(local_rank, err);
-#else
-    (void)local_rank;
-    pm_fail(err, "this build has no CUDA back end. Put nvcc on the PATH and run make again, or "
-                 "use --device cpu");
+#ifndef PM_HAVE_CUDA
+static pm_device *fail_without_cuda(pm_error *err) {
+    pm_fail(err, "this build has no CUDA back end. Put nvcc on the PATH and run make again.");
     return NULL;
+}
+#define pm_cuda_open(local_rank, err) ((void)(local_rank), fail_without_cuda(err))
+#define pm_cuda_imagine(card, err) ((void)(card), fail_without_cuda(err))
+#define pm_cuda_has_gpu() false
 #endif
+
+// A job that has a GPU, or that Slurm gave one, must not spend its hours on the CPU.
+static bool is_gpu_job(void) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && (!*visible || strcmp(visible, "-1") == 0)) return false;
+    const char *const allotted[] = {getenv("SLURM_JOB_GPUS"), getenv("SLURM_STEP_GPUS")};
+    for (size_t i = 0; i < PM_COUNT(allotted); i++)
+        if (allotted[i] && *allotted[i]) return true;
+    return pm_cuda_has_gpu();
 }
 
 pm_device *pm_device_open(pm_device_choice choice, int local_rank, pm_error *err) {
-    if (choice == PM_DEVICE_CUDA) return open_cuda(local_rank, err);
-    if (choice == PM_DEVICE_AUTO) {
-        pm_error why = {0};
-        pm_device *gpu = open_cuda(local_rank, &why);
-        if (gpu) return gpu;
-        fprintf(stderr, "WARNING: falling back to the CPU, which is far slower than a GPU: %s\n",
-                why.message);
+    if (choice == PM_DEVICE_CPU) return pm_cpu_open(err);
+    pm_error why = {0};
+    pm_device *gpu = pm_cuda_open(local_rank, &why);
+    if (gpu) return gpu;
+    if (choice == PM_DEVICE_CUDA || is_gpu_job()) {
+        pm_fail(err, "%s To go without the GPU, use --device cpu.", why.message);
+        return NULL;
     }
+    fprintf(stderr, "WARNING: falling back to the CPU, which is far slower than a GPU: %s\n", why.message);
     return pm_cpu_open(err);
+}
+
+pm_device *pm_device_imagine(const pm_card *card, pm_error *err) {
+    return pm_cuda_imagine(card, err);
 }
 
 void pm_device_close(pm_device *device) {

@@ -314,8 +314,8 @@ static inline pm_halves pm_halves_at(const pm_device *device, pm_halves all, int
 typedef enum { PM_DEVICE_AUTO, PM_DEVICE_CPU, PM_DEVICE_CUDA } pm_device_choice;
 extern const char *const pm_device_choices[]; // for --device
 
-// `local_rank` picks among the GPUs, going round if there are fewer. PM_DEVICE_AUTO says on stderr
-// when it falls back to the CPU, and why.
+// `local_rank` picks among the GPUs, going round if there are fewer. PM_DEVICE_AUTO takes the CPU
+// only where there is no GPU, and says so on stderr; a GPU that is there and unusable is an error.
 pm_device *pm_device_open(pm_device_choice choice, int local_rank, pm_error *err);
 void pm_device_close(pm_device *device); // takes NULL
 

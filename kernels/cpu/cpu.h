@@ -5,6 +5,8 @@
 #pragma once
 
 #include "common/memory.h"
+#include "kernels/cpu/blas.h"
+#include "kernels/cpu/spinning.h"
 #include "kernels/kernels.h"
 
 enum {
@@ -15,6 +17,8 @@ enum {
 
 typedef struct {
     pm_device device;
+    pm_blas blas;
+    pm_spinning spinning;
     bool failed;
     pm_error failure;
     pm_limits limits;
@@ -47,7 +51,6 @@ static inline void pm_cpu_put_sum(float *total, double sum, bool accumulate) {
     *total = (float)(accumulate ? *total + sum : sum);
 }
 
-void pm_cpu_start_blas(void);
 size_t pm_cpu_norm_scratch_bytes(const pm_limits *limits);
 size_t pm_cpu_scan_scratch_bytes(const pm_limits *limits);
 size_t pm_cpu_scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t channels);

@@ -135,6 +135,7 @@ static void load_batch(pm_device *device, const pm_batch *batch) {
     if (!cpu) return;
     cpu->failed = !check_batch(batch, cpu->limits.tokens, &cpu->failure);
     if (cpu->failed) return;
+    pm_spinning_review(&cpu->spinning);
     cpu->tokens = batch->tokens;
     cpu->segments = batch->segments;
     memcpy(cpu->ids, batch->ids, (size_t)batch->tokens * sizeof(int32_t));
@@ -166,7 +167,10 @@ static const pm_kernels cpu_kernels = {
 pm_device *pm_cpu_open(pm_error *err) {
     pm_cpu *cpu = pm_allocate(1, sizeof *cpu, err);
     if (!cpu) return NULL;
-    pm_cpu_start_blas();
+    if (!pm_blas_open(&cpu->blas, err)) {
+free(cpu);
+return NULL;
+}
     cpu->device = (pm_device){.kernels = &cpu_kernels, .activation_bytes = sizeof(float)};
     int threads = omp_get_max_threads();
     snprintf(cpu->device.name, sizeof cpu->device.name, "CPU, %d thread%s", threads,

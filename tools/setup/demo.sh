@@ -5,8 +5,6 @@ set -euo pipefail
 
 work=$1/demo
 PATH=$(realpath "$1/bin"):$PATH
-# The model is so small that threads meet often; spinning while they wait stalls a busy machine.
-export OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive}
 
 show_and_run() {
     printf '\n$%s\n' "$(printf ' %q' "$@")"

@@ -10,8 +10,9 @@ manifest=share/packmamba/installed-files
 # Every node has these, and its own copy is the one that its CUDA and MPI were built for.
 system_libraries='/(ld-linux[^/]*|lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s))\.so'
 
+# OpenBLAS is loaded at run time, so ldd must be told of it.
 libraries_of() {
-    ldd "$@" | sed -n 's/.* => \(\/.*\) (0x.*/\1/p' | grep -Ev "$system_libraries" |
+    LD_PRELOAD=libopenblas.so.0 ldd "$@" 2>/dev/null | sed -n 's/.* => \(\/.*\) (0x.*/\1/p' | grep -Ev "$system_libraries" |
         awk -F/ '!seen[$NF]++' | sort
 }
 

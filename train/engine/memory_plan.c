@@ -20,7 +20,6 @@ enum { LEAST_CHOSEN_TOKENS = 256, MOST_MICRO_TOKENS = 1 << 26 };
 #define MOST_CONTEXT_BYTES (1024 * MIB)
 #define USUAL_CONTEXT_BYTES (560 * MIB)
 #define LATE_CONTEXT_BYTES (96 * MIB) // kernels that are loaded at their first call
-#define NCCL_BYTES (1024 * MIB)
 #define SPARE_BYTES (384 * MIB)
 
 typedef struct {
@@ -31,17 +30,16 @@ typedef struct {
 
 static bool find_budget(pm_device *device, const pm_engine_options *options, budget *found,
                         pm_error *err) {
-    int sharers = 1;
-    if (!pm_device_sharers(options->ranks, device, &sharers, err)) return false;
+    pm_device_use use;
+    if (!pm_survey_devices(options->ranks, device, &use, err)) return false;
     size_t free_bytes = 0, total_bytes = 0;
     device->kernels->memory(device, &free_bytes, &total_bytes);
 
-    *found = (budget){.room_bytes = (int64_t)free_bytes / sharers};
+    *found = (budget){.room_bytes = (int64_t)free_bytes / use.sharers};
     if (device->is_gpu) {
         const int64_t taken = (int64_t)(total_bytes - free_bytes);
         const int64_t context = taken > MOST_CONTEXT_BYTES ? USUAL_CONTEXT_BYTES : taken;
-        const bool nccl = pm_ranks_launched(options->ranks) && sharers == 1;
-        found->context_bytes = context + LATE_CONTEXT_BYTES + (nccl ? NCCL_BYTES : 0);
+        found->context_bytes = context + LATE_CONTEXT_BYTES + use.link_bytes;
         found->room_bytes = PM_MAX(found->room_bytes + context - SPARE_BYTES, 0);
     }
     found->limited =
@@ -179,7 +177,7 @@ static bool plan_host(const pm_engine_options *options, pm_memory_plan *plan, pm
     const double bytes = (double)cuts * (double)pm_flow_bytes(&options->model);
     const double host_bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) /
                               pm_ranks_local_count(options->ranks);
-    if (bytes > host_bytes)
+    if (bytes > host_bytes && !pm_ranks_imagined(options->ranks))
         return pm_fail(
             err,
             "a document of %s tokens in micro-batches of %s needs %s of host memory for "

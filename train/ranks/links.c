@@ -70,13 +70,6 @@ bool pm_survey_devices(pm_ranks *ranks, const pm_device *device, pm_device_use *
     return true;
 }
 
-bool pm_device_sharers(pm_ranks *ranks, const pm_device *device, int *sharers, pm_error *err) {
-    pm_device_use use = {0};
-    const bool ok = pm_survey_devices(ranks, device, &use, err);
-    *sharers = use.sharers;
-    return ok;
-}
-
 pm_links *pm_links_open(pm_ranks *ranks, pm_device *device, int64_t most_floats, pm_error *err) {
     pm_device_use use = {0};
     if (!pm_survey_devices(ranks, device, &use, err)) return NULL;

@@ -34,7 +34,7 @@ struct pm_links {
 pm_links *pm_links_open(pm_ranks *ranks, pm_device *device, int64_t most_floats, pm_error *err);
 bool pm_links_check(const pm_links *links, pm_error *err); // takes NULL
 
-// How the ranks use their devices. It is the same on every rank, but for `link_bytes`.
+// How the ranks use their devices. It is the same on every rank.
 typedef struct {
     int sharers;        // the most ranks that take memory from any one device
     int card_sharers;   // the same for whole cards, of which MIG makes several devices
@@ -43,4 +43,3 @@ typedef struct {
 
 // Collective. Fails unless all ranks have the same kind of device.
 bool pm_survey_devices(pm_ranks *ranks, const pm_device *device, pm_device_use *use, pm_error *err);
-bool pm_device_sharers(pm_ranks *ranks, const pm_device *device, int *sharers, pm_error *err);

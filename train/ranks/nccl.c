@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
-#include "train/ranks/library.h"
+#include "common/library.h"
 
 #define MIB (INT64_C(1) << 20)
 #define COLLECTIVE_BYTES (1024 * MIB)
@@ -47,7 +47,7 @@ bool pm_nccl_load(pm_nccl *nccl, pm_error *err) {
         {"ncclReduceScatter", (void *)&nccl->reduce_scatter},
         {"ncclAllGather", (void *)&nccl->all_gather},
     };
-    return pm_load_library("libnccl.so.2", symbols, PM_COUNT(symbols), err) ||
+    return pm_load_library("libnccl.so.2", PM_LIBRARY_GLOBAL, symbols, PM_COUNT(symbols), err) ||
            pm_fail_at(
                err,
                "GPUs under mpirun or srun need NCCL 2.7 or newer, installed or on LD_LIBRARY_PATH");
@@ -67,7 +67,7 @@ bool pm_cuda_driver_load(pm_cuda_driver *driver, pm_error *err) {
         {"cuStreamWaitEvent", (void *)&driver->wait_for_event},
         {"cuEventDestroy_v2", (void *)&driver->destroy_event},
     };
-    return pm_load_library("libcuda.so.1", symbols, PM_COUNT(symbols), err);
+    return pm_load_library("libcuda.so.1", PM_LIBRARY_GLOBAL, symbols, PM_COUNT(symbols), err);
 }
 
 bool pm_cuda_succeeded(const pm_cuda_driver *driver, int code, pm_error *err) {

@@ -1,7 +1,7 @@
 #include "train/ranks/open_mpi.h"
 
 #include "common/memory.h"
-#include "train/ranks/library.h"
+#include "common/library.h"
 
 enum { MAX_ERROR_STRING = 256 };
 
@@ -31,7 +31,7 @@ bool pm_mpi_load(pm_mpi *mpi, pm_error *err) {
         {"ompi_mpi_float", (void *)&mpi->float_type},
         {"ompi_mpi_double", (void *)&mpi->double_type},
     };
-    return pm_load_library("libmpi.so.40", symbols, PM_COUNT(symbols), err) ||
+    return pm_load_library("libmpi.so.40", PM_LIBRARY_GLOBAL, symbols, PM_COUNT(symbols), err) ||
            pm_fail_at(err,
                       "several ranks need Open MPI 3 or newer, installed or on LD_LIBRARY_PATH");
 }

@@ -11,7 +11,7 @@
 #include "train/ranks/watchdog.h"
 
 struct pm_ranks {
-    bool launched, joined; // imagined ranks are not joined
+    bool joined, imagined;
     int count, index, local_count, local_index, machine;
     pm_mpi mpi;
     pm_watchdog *watchdog;
@@ -94,7 +94,7 @@ static bool join_watched(pm_ranks *ranks, const pm_launch *launch, long expected
         return false;
     pm_watchdog_set_rank(ranks->watchdog, number_from_launcher(rank_variables));
     pm_watchdog_report(ranks->watchdog, true);
-    ranks->launched = ranks->joined = join_launch(ranks, expected, err);
+    ranks->joined = join_launch(ranks, expected, err);
     pm_watchdog_set_rank(ranks->watchdog, ranks->index);
     pm_watchdog_report(ranks->watchdog, false);
     return ranks->joined;
@@ -119,7 +119,7 @@ pm_ranks *pm_ranks_open(const pm_launch *launch, pm_error *err) {
 pm_ranks *pm_ranks_imagine(int count, int local_count, pm_error *err) {
     pm_ranks *ranks = pm_allocate(1, sizeof *ranks, err);
     if (ranks)
-        *ranks = (pm_ranks){.launched = count > 1, .count = count, .local_count = local_count};
+        *ranks = (pm_ranks){.imagined = true, .count = count, .local_count = local_count};
     return ranks;
 }
 
@@ -148,7 +148,11 @@ void pm_ranks_name_in(const pm_ranks *ranks, pm_error *err) {
 }
 
 bool pm_ranks_launched(const pm_ranks *ranks) {
-    return ranks && ranks->launched;
+    return ranks && (ranks->joined || ranks->count > 1);
+}
+
+bool pm_ranks_imagined(const pm_ranks *ranks) {
+    return ranks && ranks->imagined;
 }
 
 int pm_ranks_count(const pm_ranks *ranks) {

@@ -35,6 +35,7 @@ void pm_ranks_abort(pm_ranks *ranks, int status);
 void pm_ranks_name_in(const pm_ranks *ranks, pm_error *err);
 
 bool pm_ranks_launched(const pm_ranks *ranks); // by mpirun or srun, even as the only rank
+bool pm_ranks_imagined(const pm_ranks *ranks);
 int pm_ranks_count(const pm_ranks *ranks);
 int pm_ranks_index(const pm_ranks *ranks);       // from 0
 int pm_ranks_local_index(const pm_ranks *ranks); // on this machine, for pm_device_open

@@ -1,5 +1,6 @@
 // cuBLASLt is column-major, so it is asked for the transposed product: out' = b' a'.
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 
 #include "kernels/cuda/products/cublas.cuh"
@@ -8,10 +9,12 @@ namespace {
 
 constexpr size_t WORKSPACE_BYTES = 32 << 20; // what cuBLAS recommends for Hopper
 
+// PM_CUDA_ROOT is the toolkit that built this; a job often runs without its module loaded.
 void *load_library() {
-    const char *const folders[] = {"", "/usr/local/cuda/lib64/"};
+    const char *const folders[] = {"", PM_CUDA_ROOT "/lib64/", PM_CUDA_ROOT "/lib/",
+                                   "/usr/local/cuda/lib64/"};
     for (const char *folder : folders) {
-        char path[64];
+        char path[PATH_MAX];
         snprintf(path, sizeof path, "%slibcublasLt.so.%d", folder, CUBLAS_VER_MAJOR);
         if (void *library = dlopen(path, RTLD_NOW)) return library;
     }

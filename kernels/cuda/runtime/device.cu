@@ -160,35 +160,76 @@ const pm_kernels KERNELS = {
 
 __global__ void probe_kernel() {}
 
+// As 1000 times the major version of CUDA plus 10 times the minor; 0 without a driver.
+int driver_version() {
+    int version = 0;
+    cudaDriverGetVersion(&version);
+    return version;
+}
+
+bool fail_for_driver(pm_error *err) {
+    const int driver = driver_version();
+    return pm_fail(err, "the NVIDIA driver is for CUDA %d.%d, and this build is for %d.%d", driver / 1000,
+                   driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+}
+
 bool choose_gpu(int local_rank, cudaDeviceProp *properties, pm_error *err) {
     int count = 0;
     cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorInsufficientDriver && driver_version() == 0)
+        return pm_fail(err, "no NVIDIA driver for CUDA %d is installed.", CUDART_VERSION / 1000);
     if (status == cudaErrorInsufficientDriver)
-        return pm_fail(err, "no NVIDIA driver for CUDA %d is installed", CUDART_VERSION / 1000);
+        return fail_for_driver(err) || pm_fail(err, "%s. Update the driver, or build with an older toolkit.", err->message);
     if (status == cudaSuccess && count == 0) status = cudaErrorNoDevice;
     if (status == cudaSuccess) status = cudaSetDevice(local_rank % count);
     if (status == cudaSuccess) status = cudaGetDeviceProperties(properties, local_rank % count);
-    if (status != cudaSuccess) return pm_fail(err, "CUDA says: %s", cudaGetErrorString(status));
-    if (10 * properties->major < OLDEST_ARCHITECTURE)
-        return pm_fail(err, "%s is sm_%d%d, and the kernels need sm_%d or newer", properties->name,
-                       properties->major, properties->minor, OLDEST_ARCHITECTURE);
-    return true;
+    if (status != cudaSuccess) return pm_fail(err, "CUDA says: %s.", cudaGetErrorString(status));
+    return 10 * properties->major >= OLDEST_ARCHITECTURE ||
+           pm_fail(err, "%s is sm_%d%d, and the kernels need sm_%d or newer.", properties->name,
+                   properties->major, properties->minor, OLDEST_ARCHITECTURE);
+}
+
+// A card that the build has no code for needs a driver that can compile this toolkit's PTX.
+bool check_kernels_load(const cudaDeviceProp &properties, pm_error *err) {
+    cudaFuncAttributes attributes;
+    const cudaError_t status = cudaFuncGetAttributes(&attributes, probe_kernel);
+    if (status == cudaSuccess) return true;
+    fail_for_driver(err);
+    return pm_fail(err,
+                   "%s cannot load the kernels (%s): %s. Update the driver, or build for this card with make CUDA_ARCHS=%d%d.",
+                   properties.name, cudaGetErrorString(status), err->message, properties.major, properties.minor);
+}
+
+// All that memory is planned by.
+void describe_card(Device &device, const char *name, int multiprocessors) {
+    device.is_gpu = true;
+    device.activation_bytes = sizeof(bf16);
+    snprintf(device.name, sizeof device.name, "%.90s", name);
+    device.multiprocessors = multiprocessors;
+    device.round_tokens = ROUND_TOKENS_EACH * multiprocessors;
+}
+
+struct ImaginedDevice : Device {
+    pm_kernels table;
+    size_t memory_bytes;
+};
+
+void imagined_memory(pm_device *device, size_t *free_bytes, size_t *total_bytes) {
+    constexpr size_t CONTEXT_BYTES = 560 << 20;
+    *total_bytes = static_cast<ImaginedDevice *>(device)->memory_bytes;
+    *free_bytes = *total_bytes - PM_MIN(*total_bytes, CONTEXT_BYTES);
 }
 
 } // namespace
 
 pm_device *pm_cuda_open(int local_rank, pm_error *err) {
     cudaDeviceProp properties;
-    if (!choose_gpu(local_rank, &properties, err)) return nullptr;
+    if (!choose_gpu(local_rank, &properties, err) || !check_kernels_load(properties, err)) return nullptr;
     Device *device = static_cast<Device *>(pm_allocate(1, sizeof(Device), err));
     if (!device) return nullptr;
     device->kernels = &KERNELS;
-    device->is_gpu = true;
-    device->activation_bytes = sizeof(bf16);
-    snprintf(device->name, sizeof device->name, "%.90s", properties.name);
-    device->multiprocessors = properties.multiProcessorCount;
+    describe_card(*device, properties.name, properties.multiProcessorCount);
     device->clusters = count_clusters();
-    device->round_tokens = ROUND_TOKENS_EACH * device->multiprocessors;
     device->starts_early = awaits_turn(probe_kernel);
     device->shared_bytes_limit = properties.sharedMemPerBlockOptin;
     check(*device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting");
@@ -197,4 +238,23 @@ pm_device *pm_cuda_open(int local_rank, pm_error *err) {
     if (device->products) return device;
     close_device(device);
     return nullptr;
+}
+
+pm_device *pm_cuda_imagine(const pm_card *card, pm_error *err) {
+    auto *device = static_cast<ImaginedDevice *>(pm_allocate(1, sizeof(ImaginedDevice), err));
+    if (!device) return nullptr;
+    describe_card(*device, card->name, card->multiprocessors);
+    device->memory_bytes = size_t(card->memory_bytes);
+    device->table = KERNELS;
+    device->table.memory = imagined_memory;
+    device->table.close = [](pm_device *imagined) { free(imagined); };
+    device->kernels = &device->table;
+    device->failed = !pm_fail(&device->failure, "%s is only planned for, and runs nothing", card->name);
+    return device;
+}
+
+bool pm_cuda_has_gpu(void) {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    return driver_version() > 0 && status != cudaErrorNoDevice && status != cudaErrorStubLibrary;
 }

@@ -1,13 +1,30 @@
 // CUDA's memory and event calls, on the host's memory and clock.
 #include <cuda_runtime.h>
 
-const char *cudaGetErrorString(cudaError_t) {
-    return "out of memory"; // the only failure that the emulator has
+extern "C" {
+#include "tests/kernels/emulator/faults.h"
+}
+
+int pm_emulated_fault;
+
+const char *cudaGetErrorString(cudaError_t status) {
+    return status == cudaErrorMemoryAllocation ? "out of memory" : "an emulated fault";
+}
+
+cudaError_t cudaDriverGetVersion(int *version) {
+    *version = pm_emulated_fault == PM_NO_DRIVER ? 0 : 12040;
+    return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
     *count = 1;
-    return cudaSuccess;
+    if (pm_emulated_fault == PM_NO_DRIVER || pm_emulated_fault == PM_OLD_DRIVER)
+        return cudaErrorInsufficientDriver;
+    return pm_emulated_fault == PM_NO_CARD ? cudaErrorNoDevice : cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, void (*)()) {
+    return pm_emulated_fault == PM_NO_KERNELS ? cudaErrorUnsupportedPtxVersion : cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {

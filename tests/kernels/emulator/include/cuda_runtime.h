@@ -96,6 +96,8 @@ enum cudaError_t {
     cudaErrorMemoryAllocation,
     cudaErrorInsufficientDriver,
     cudaErrorNoDevice,
+    cudaErrorStubLibrary,
+    cudaErrorUnsupportedPtxVersion,
 };
 enum {
     cudaMemcpyDefault,
@@ -111,6 +113,8 @@ struct cudaDeviceProp {
     int major = 9, minor = 0, multiProcessorCount = 4;
     size_t sharedMemPerBlockOptin = 227 << 10;
 };
+
+struct cudaFuncAttributes {};
 
 // Work is done when it is queued, so these have nothing to do.
 #define SUCCEEDS(name)                                                                             \
@@ -128,7 +132,9 @@ SUCCEEDS(cudaStreamDestroy)
 SUCCEEDS(cudaEventSynchronize)
 
 const char *cudaGetErrorString(cudaError_t status);
+cudaError_t cudaDriverGetVersion(int *version);
 cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, void (*kernel)());
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes);
 cudaError_t cudaMalloc(void **block, size_t bytes);
 cudaError_t cudaFree(void *block);

@@ -1,11 +1,10 @@
-#include "train/ranks/library.h"
+#include "common/library.h"
 
 #include <dlfcn.h>
 #include <string.h>
 
-bool pm_load_library(const char *file, const pm_symbol *symbols, size_t count, pm_error *err) {
-    // Open MPI's plug-ins look for its symbols in the global scope.
-    void *library = dlopen(file, RTLD_NOW | RTLD_GLOBAL);
+bool pm_load_library(const char *file, pm_library_scope scope, const pm_symbol *symbols, size_t count, pm_error *err) {
+    void *library = dlopen(file, RTLD_NOW | (scope == PM_LIBRARY_GLOBAL ? RTLD_GLOBAL : RTLD_LOCAL));
     if (!library) return pm_fail(err, "%s", dlerror());
     for (size_t i = 0; i < count; i++) {
         void *found = dlsym(library, symbols[i].name);

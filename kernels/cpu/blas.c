@@ -1,0 +1,52 @@
+#include "kernels/cpu/blas.h"
+
+#include <omp.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "common/library.h"
+#include "common/memory.h"
+#include "common/progress.h"
+
+enum { BUFFER_BYTES = 128 << 20, LIBRARY_BYTES = 64 << 20 };
+
+static bool check_room(int buffers, pm_error *err) {
+    const size_t bytes = (size_t)buffers * BUFFER_BYTES + LIBRARY_BYTES;
+    void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room != MAP_FAILED) return munmap(room, bytes) == 0;
+    return pm_fail(err,
+                   "out of memory: OpenBLAS needs %s of address space for %d thread%s. Raise "
+                   "ulimit -v, or lower OMP_NUM_THREADS.",
+                   pm_show_bytes((double)bytes).text, buffers - 1, buffers == 2 ? "" : "s");
+}
+
+// OpenBLAS keeps a buffer for each thread of its own, and pools those that it gives up. So asking
+// it for many threads and then for one leaves a buffer ready for each of ours.
+static bool load(pm_blas *blas, pm_error *err) {
+    __typeof__(openblas_get_parallel) *threading = NULL;
+    __typeof__(openblas_set_num_threads) *set_threads = NULL;
+    const pm_symbol symbols[] = {{"cblas_sgemm", (void *)&blas->sgemm},
+                                 {"openblas_get_parallel", (void *)&threading},
+                                 {"openblas_set_num_threads", (void *)&set_threads}};
+    const int threads = omp_get_max_threads();
+    if (!check_room(threads + 1, err)) return false;
+    if (!pm_load_library("libopenblas.so.0", PM_LIBRARY_PRIVATE, symbols, PM_COUNT(symbols), err))
+        return pm_fail_at(err, "the CPU back end needs OpenBLAS, installed or on LD_LIBRARY_PATH");
+    if (threading() == OPENBLAS_OPENMP) set_threads(threads + 1);
+    set_threads(1);
+    omp_set_num_threads(threads); // which its OpenMP build has just changed
+    blas->takes_many_callers = threading() != OPENBLAS_SEQUENTIAL;
+    return true;
+}
+
+bool pm_blas_open(pm_blas *blas, pm_error *err) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pm_blas loaded;
+    static bool is_loaded;
+    pthread_mutex_lock(&lock);
+    const bool ok = is_loaded = is_loaded || load(&loaded, err);
+    *blas = loaded;
+    pthread_mutex_unlock(&lock);
+    return ok;
+}

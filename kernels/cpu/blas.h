@@ -1,0 +1,16 @@
+// OpenBLAS, loaded when the first CPU device opens. As it loads, it maps 128 MiB for each core, and
+// where a limit refuses that it tries again for ever. Linked in, it would do so before `main`, even
+// for a GPU run or --help.
+#pragma once
+
+#include <cblas.h>
+
+#include "common/error.h"
+
+typedef struct {
+    __typeof__(cblas_sgemm) *sgemm;
+    bool takes_many_callers; // a sequential OpenBLAS may not be entered by two threads
+} pm_blas;
+
+// Takes all the address space that products will need, or fails with "out of memory".
+bool pm_blas_open(pm_blas *blas, pm_error *err);
