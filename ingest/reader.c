@@ -86,6 +86,13 @@ static bool read_archive(pm_feed *feed, pm_archive_kind kind, pm_stream *stream,
     return ok;
 }
 
+// In a table a lone CR is a line's end only if the first line ends so, or if there is no LF.
+static bool ends_lines_with_cr(pm_view head) {
+    const char *lf = memchr(head.data, '\n', head.size);
+    while (lf && lf > head.data && lf[-1] == '\r') lf--;
+    return !lf || memchr(head.data, '\r', (size_t)(lf - head.data));
+}
+
 static bool read_utf8(pm_feed *feed, pm_stream *stream, layer self, pm_error *err) {
     pm_view head;
     if (!pm_stream_peek(stream, PM_HEAD_BYTES, &head, err)) return false;
@@ -102,10 +109,8 @@ static bool read_utf8(pm_feed *feed, pm_stream *stream, layer self, pm_error *er
     if (choice.format == PM_FORMAT_JSONL || choice.format == PM_FORMAT_JSON)
         return pm_cut_json(feed, stream, choice.format, err);
 
-    // In a table a lone CR is a line's end only if nothing else is.
     bool is_text = pm_is_plain_text(choice.format);
-    pm_newline_stream lines =
-        pm_newline_stream_start(stream, is_text || !memchr(head.data, '\n', head.size));
+    pm_newline_stream lines = pm_newline_stream_start(stream, is_text || ends_lines_with_cr(head));
     bool ok = is_text ? pm_cut_text(feed, &lines.stream, choice.format, err)
                       : pm_cut_table(feed, &lines.stream, choice.format, err);
     pm_stream_release(&lines.stream);

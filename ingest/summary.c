@@ -116,6 +116,9 @@ static bool describe(const pm_ingest_settings *settings, const pm_ingest_outcome
                    pm_show_count(facts->tokenizer.vocab_size).text, facts->fingerprint);
     if (ok && facts->masked_documents > 0)
         ok = describe_count(text, "", facts->masked_documents, "document", " with a mask\n", err);
+    if (ok && facts->validation_documents > 0)
+        ok = describe_count(text, "", facts->validation_documents, "document",
+                            " held out for validation\n", err);
     if (ok && settings->format == PM_FORMAT_AUTO && tallies[PM_TALLY_TEXT_SOURCES] > 0)
         ok = describe_count(text, "read ", tallies[PM_TALLY_TEXT_SOURCES], "plain text file",
                             " whole; --format lines or paragraphs would split them\n", err);

@@ -16,10 +16,10 @@ typedef struct {
     uint64_t rows, rows_read; // of this batch
 } arrow_file;
 
-// A stream begins with four bytes of FF and the schema's size, which is a multiple of 8.
+// A stream begins with a message's mark and the schema's size, which is a multiple of 8.
 bool pm_is_arrow(pm_view head) {
     return PM_STARTS(head, PM_ARROW_FILE_MARK "\0\0") ||
-           (PM_STARTS(head, "\xFF\xFF\xFF\xFF") && head.size >= 8 && head.data[4] % 8 == 0 &&
+           (PM_STARTS(head, PM_ARROW_MESSAGE_MARK) && head.size >= 8 && head.data[4] % 8 == 0 &&
             head.data[7] == 0);
 }
 
@@ -82,6 +82,12 @@ static void close_file(pm_column_file *file) {
     free(self);
 }
 
+// Only a stream must have its dictionaries before its rows.
+static bool is_plain_field(const arrow_file *self, const pm_arrow_field *field) {
+    return field->layout != PM_ARROW_UNREADABLE && !field->is_binary &&
+           !(field->is_indices && self->has_footer);
+}
+
 static bool list_columns(arrow_file *self, pm_error *err) {
     const pm_arrow_schema *schema = &self->table.schema;
     pm_column_file *file = &self->file;
@@ -91,8 +97,7 @@ static bool list_columns(arrow_file *self, pm_error *err) {
     for (size_t top = 0; top < schema->count; top = schema->fields[top].end) {
         bool is_plain = true;
         for (size_t i = top; i < schema->fields[top].end; i++)
-            is_plain &=
-                schema->fields[i].layout != PM_ARROW_UNREADABLE && !schema->fields[i].is_binary;
+            is_plain &= is_plain_field(self, &schema->fields[i]);
         file->columns[file->column_count++] =
             (pm_file_column){schema->fields[top].name, top, is_plain, PM_COLUMN_UNREAD};
     }
@@ -106,7 +111,7 @@ static bool read_schema(arrow_file *self, pm_stream *stream, pm_error *err) {
     if (!pm_is_arrow(head)) return pm_fail_arrow(err, "other bytes stand where it should begin");
     self->has_footer = PM_STARTS(head, PM_ARROW_FILE_MARK);
     if (self->has_footer) pm_stream_skip(stream, FILE_MARK_BYTES);
-    return pm_arrow_next_message(message, err) &&
+    return pm_arrow_first_message(message, err) &&
            (message->kind == PM_ARROW_SCHEMA || pm_fail_arrow(err, "it has no schema")) &&
            pm_arrow_read_schema(message->content, &self->table.schema, err);
 }

@@ -48,16 +48,7 @@ static bool skip_body_to(pm_arrow_message *message, uint64_t offset, pm_error *e
     return true;
 }
 
-bool pm_arrow_next_message(pm_arrow_message *message, pm_error *err) {
-    uint64_t size = 0;
-    if (!skip_body_to(message, message->body_bytes, err) ||
-        !read_number(message->stream, 4, &size, err) ||
-        (size == UINT32_MAX && !read_number(message->stream, 4, &size, err)))
-        return false;
-    message->kind = PM_ARROW_END_MARK;
-    if (size == 0) return true;
-    if (size > HEAD_LIMIT_BYTES) return pm_fail_arrow(err, "a message has an impossible size");
-    if (!read_bytes(message->stream, size, &message->head, err)) return false;
+static bool parse_head(pm_arrow_message *message, pm_error *err) {
     message->flat = (pm_flatbuffer){{message->head.data, message->head.size}, false};
     pm_flat_table root = pm_flat_root(&message->flat);
     uint64_t kind = pm_flat_number(root, MESSAGE_KIND, 1, 0);
@@ -69,6 +60,30 @@ bool pm_arrow_next_message(pm_arrow_message *message, pm_error *err) {
         return pm_fail_arrow(err, "a message is unreadable");
     message->kind = (pm_arrow_message_kind)kind;
     return true;
+}
+
+bool pm_arrow_next_message(pm_arrow_message *message, pm_error *err) {
+    uint64_t size = 0;
+    if (!skip_body_to(message, message->body_bytes, err) ||
+        !read_number(message->stream, 4, &size, err) ||
+        (size == UINT32_MAX && !read_number(message->stream, 4, &size, err)))
+        return false;
+    message->kind = PM_ARROW_END_MARK;
+    if (size == 0) return true;
+    if (size > HEAD_LIMIT_BYTES) return pm_fail_arrow(err, "a message has an impossible size");
+    return read_bytes(message->stream, size, &message->head, err) && parse_head(message, err);
+}
+
+// Polars writes a file's schema with no mark or size before it, so it ends at the next mark.
+bool pm_arrow_first_message(pm_arrow_message *message, pm_error *err) {
+    pm_buffer *head = &message->head;
+    for (pm_view view; head->size < HEAD_LIMIT_BYTES; pm_stream_skip(message->stream, 4)) {
+        if (!pm_stream_peek(message->stream, 4, &view, err)) return false;
+        if (view.size < 4) return fail_cut_short(err);
+        if (PM_STARTS(view, PM_ARROW_MESSAGE_MARK)) break;
+        if (!pm_buffer_append(head, view.data, 4, err)) return false;
+    }
+    return head->size > 0 ? parse_head(message, err) : pm_arrow_next_message(message, err);
 }
 
 void pm_arrow_message_free(pm_arrow_message *message) {

@@ -23,6 +23,7 @@ typedef struct {
     uint64_t body_bytes, body_read;
 } pm_arrow_message;
 
+bool pm_arrow_first_message(pm_arrow_message *message, pm_error *err);
 // Steps over the rest of the last body, and reads the next head.
 bool pm_arrow_next_message(pm_arrow_message *message, pm_error *err);
 void pm_arrow_message_free(pm_arrow_message *message);
@@ -38,3 +39,4 @@ bool pm_arrow_read_buffer(pm_arrow_message *message, uint64_t offset, uint64_t s
 bool pm_arrow_skip_footer(pm_stream *stream, pm_error *err);
 
 #define PM_ARROW_FILE_MARK "ARROW1"
+#define PM_ARROW_MESSAGE_MARK "\xFF\xFF\xFF\xFF"

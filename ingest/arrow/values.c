@@ -98,6 +98,9 @@ static bool put_number(const pm_arrow_table *table, size_t field, uint64_t index
     uint64_t bits = 0;
     if (!read_number(&table->arrays[field].buffers[VALUES], index, type->width, &bits, err))
         return false;
+    if (type->is_indices && table->arrays[field + 1].length == 0)
+        return pm_fail(err, "a dictionary that follows its rows, as in Polars' files, is not "
+                            "implemented; cast the column to a string, or save it as Parquet");
     if (type->is_indices) return pm_arrow_put_value(table, field + 1, bits, row, err);
     return type->layout == PM_ARROW_REAL
                ? pm_row_real(row, bits, type->width, err)

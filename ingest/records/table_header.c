@@ -98,9 +98,15 @@ static bool is_record(pm_view head, const pm_header *candidate) {
         if (continues_table(head, line, *delimiter)) return true;
     }
     if (candidate->match.layout.column_count > 1) return false;
-    size_t rows_above = 0; // in one column, a title of several lines cannot be told from records
-    while (head.data < line) rows_above = take_row(&head, ',').size > 0 ? rows_above + 1 : 0;
-    return rows_above > 1;
+    // In one column, records show only by lying two or more lines below what could be a name.
+    size_t rows_above = 0;
+    bool begins_with_name = false;
+    while (head.data < line) {
+        pm_view row = take_row(&head, ',');
+        if (rows_above == 0) begins_with_name = !memchr(row.data, ' ', row.size);
+        rows_above = shape_of(row, ',').filled_cells > 0 ? rows_above + 1 : 0;
+    }
+    return begins_with_name && rows_above > 1;
 }
 
 // A lone name may be a title, so a row of several names that follows soon is preferred to it.

@@ -62,6 +62,7 @@ def test_the_summary_names_the_splits(pm):
     lay_out(pm, THREE)
     result = pm("ingest", "-o", "out.db", "in")
     assert "in: leaving out: test" in result.stderr
+    assert "1 document held out for validation" in result.stdout
     assert "in/test.jsonl: the test split" in result.stdout
     assert "up to date" in pm("ingest", "-o", "out.db", "in").stdout
     assert "other options" in pm.fails("ingest", "-o", "out.db", "in", "--split", "all")

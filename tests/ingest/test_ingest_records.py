@@ -55,6 +55,7 @@ SAME_TEXTS = {
     "exact-case-wins.csv": table_of_texts(header=("Text", "text")),
     "unnamed-index.csv": table_of_texts(header=("", "text")),
     "one-column.csv": table([["text"], *([text] for text in TEXTS)]),
+    "one-column-titled.csv": "# Made in May\n# By us\n" + table([["text"], *([t] for t in TEXTS)]),
     "blank-rows.csv": "\n" + CSV.replace("words\n", "words\n\n,\n \n").rstrip("\n"),
     "joined.csv": table_of_texts(TEXTS[:2]) + MARK + table_of_texts(TEXTS[2:]),
     "joined-reordered.csv": table_of_texts(TEXTS[:2])
@@ -179,6 +180,11 @@ def test_bad_text_is_replaced_as_python_does_and_counted(pm):
     assert "replaced 2 lone surrogates" in pm("ingest", "-o", "out.db", "in.jsonl").stdout
     broken_utf16 = "a\ud800b".encode("utf-16", "surrogatepass")
     assert ingest_file(pm, "in.txt", broken_utf16).texts() == ["a\ufffdb"]
+
+
+def test_a_table_with_cr_line_ends_may_hold_lf(pm):
+    assert ingest_file(pm, "in.csv", 'id,text\r1,"a\nb"\r2,c\r').texts() == ["a\nb", "c"]
+    assert ingest_file(pm, "in.csv", "id,text\n1,a\rb\n").texts() == ["a\rb"]
 
 
 def test_text_may_hold_a_nul(pm):

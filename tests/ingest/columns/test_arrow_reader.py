@@ -81,6 +81,22 @@ def test_each_batch_may_have_another_dictionary(write):
     assert "deltas are not implemented" in refusal(write(table, emit_dictionary_deltas=True))
 
 
+def test_a_schema_with_no_size_before_it_as_polars_writes(write):
+    path = write(pa.Table.from_pylist(ROWS[:9], SCHEMA), pa.ipc.new_file)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:8] + whole[16:])
+    assert read(path) == ROWS[:9]
+
+
+def test_a_dictionary_after_its_rows_is_named(write):
+    path = write(pa.table({"a": pa.array(["x"]).dictionary_encode(), "b": [1]}))
+    whole = path.read_bytes()
+    schema, words, rows = (m.serialize() for m in pa.ipc.MessageReader.open_stream(whole))
+    path.write_bytes(b"".join([schema, rows, words, whole[-8:]]))
+    assert "follows its rows" in refusal(path)
+    assert read(path, "b") == [{"b": 1}]
+
+
 def test_empty_batches_and_files(write):
     table = pa.Table.from_pylist(ROWS[:3], SCHEMA)
     gaps = pa.concat_tables([table[:0], table[:1], table[:0], table[1:], table[:0]])
