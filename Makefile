@@ -118,7 +118,7 @@ $(CUDA_AWARE): $(BUILD)/settings/CUDA
 $(BUILD)/obj/%.cu.o: %.cu $(BUILD)/settings/CUDA_SETTINGS
 	$(call say,nvcc,$<)
 	@mkdir -p $(@D)
-	$(quiet)$(NVCC) -I. $(PM_NVCCFLAGS) $(NVCCFLAGS) -MMD -MP -c -o $@ $<
+	$(quiet)$(CCACHE) $(NVCC) -I. $(PM_NVCCFLAGS) $(NVCCFLAGS) -MMD -MP -c -o $@ $<
 
 # A .sql file as the bytes of a C string: static const char sql[] = { #include "schema/x.sql.inc" };
 $(BUILD)/generated/%.sql.inc: %.sql

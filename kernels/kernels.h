@@ -210,7 +210,8 @@ typedef struct {
 } pm_activation_gradients;
 
 // Softmax cross-entropy of the batch's tokens from `first` on. Without a target, a token's loss,
-// hit and gradient are 0, whatever its logits hold.
+// hit and gradient are 0, whatever its logits hold. Without `gradient` the logits are fp32 on every
+// device: those of published Mambas lie near -60, where bf16's steps are a quarter or a half.
 typedef struct {
     int64_t first, tokens, vocabulary;
     pm_rows logits;       // [tokens, vocabulary]; the rest of each pitch is scratch

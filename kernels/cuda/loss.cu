@@ -1,5 +1,5 @@
 // Maths:  loss = logsumexp(logits) - logits[target]; the gradient is scale * (softmax - one-hot).
-// Shapes: logits [tokens, vocabulary] bf16, replaced by their gradient.
+// Shapes: logits [tokens, vocabulary] bf16, replaced by their gradient; fp32 if there is none.
 // Split:  a block takes one token, and keeps its logits in shared memory as far as they fit.
 // Bytes:  reads the logits once and writes them once; those that do not fit are read again from L2.
 // Floor:  memory bandwidth.
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 2)
                         (vocabulary + GROUP - 1) / GROUP, cached, vocabulary};
     if (target == PM_NO_TARGET) {
         if (threadIdx.x == 0) op.losses[token] = op.hits[token] = 0;
-        for (int group = threadIdx.x; op.gradient && group < logits.groups; group += blockDim.x)
+        for (int group = threadIdx.x; group < logits.groups; group += blockDim.x)
             logits.row[group] = {};
         return;
     }
@@ -108,7 +108,35 @@ __global__ void __launch_bounds__(MAX_THREADS, 2)
         op.losses[token] = logf(total) + (most[0] - chosen);
         op.hits[token] = sums[1] == 0;
     }
-    if (op.gradient) write_gradient(logits, most[0], total, target, op.gradient_scale);
+    write_gradient(logits, most[0], total, target, op.gradient_scale);
+}
+
+// For scores alone. It reads a row twice, the second time from L2.
+__global__ void __launch_bounds__(MAX_THREADS, 2)
+    score_kernel(const pm_loss op, const int32_t *targets) {
+    await_turn();
+    __shared__ float shared_most[1][WARP], shared_sums[2][WARP];
+    const int token = blockIdx.x, target = targets[op.first + token], vocabulary = op.vocabulary;
+    if (target == PM_NO_TARGET) {
+        if (threadIdx.x == 0) op.losses[token] = op.hits[token] = 0;
+        return;
+    }
+    const float *logits = static_cast<const float *>(op.logits.data) + token * op.logits.pitch;
+    const float chosen = logits[target];
+    float most[1] = {-INFINITY}, sums[2] = {0, 0}; // of the weights, and of the logits that win
+#pragma unroll 8
+    for (int i = threadIdx.x; i < vocabulary; i += blockDim.x) most[0] = fmaxf(most[0], logits[i]);
+    across_block(most, -INFINITY, Larger(), shared_most);
+#pragma unroll 8
+    for (int i = threadIdx.x; i < vocabulary; i += blockDim.x) {
+        sums[0] += fast_exp2((logits[i] - most[0]) * LOG2E);
+        sums[1] += i < target ? logits[i] >= chosen : logits[i] > chosen;
+    }
+    across_block(sums, 0.f, Add(), shared_sums);
+    if (threadIdx.x == 0) {
+        op.losses[token] = logf(sums[0]) + (most[0] - chosen);
+        op.hits[token] = sums[1] == 0;
+    }
 }
 
 } // namespace
@@ -119,6 +147,9 @@ void loss(pm_device *base, const pm_loss *op) {
     const int cache_bytes = PM_MIN(CACHE_BYTES, device.shared_bytes_limit - 1024);
     const int cached = PM_MIN(whole_groups, cache_bytes / int(sizeof(Pairs4)));
     const int threads = PM_MIN(pm_round_up(whole_groups / 4 + 1, WARP), MAX_THREADS);
+    if (!op->gradient)
+        return launch(device, "loss", score_kernel, op->tokens, threads, 0, *op,
+                      device.batch.targets);
     launch(device, "loss", loss_kernel, op->tokens, threads, cached * sizeof(Pairs4), *op,
            Rows(op->logits), device.batch.targets, cached);
 }

@@ -19,6 +19,9 @@ static const loss_case cases[] = {
     {"bytes", .tokens = 33, .vocabulary = 257, .more_gap = 56},
     {"a later chunk", .tokens = 17, .first = 29, .vocabulary = 1001},
     {"no gradient", .tokens = 17, .first = 3, .vocabulary = 4099, .no_gradient = true},
+    {"no gradient, logits near -60", .tokens = 11, .vocabulary = 50277, .centre = -60,
+     .no_gradient = true},
+    {"no gradient, few logits", .tokens = 11, .vocabulary = 7, .no_gradient = true},
     {"the published vocabulary", .tokens = 5, .vocabulary = 50280, .more_gap = 24},
     {"its odd original", .tokens = 5, .vocabulary = 50277},
     {"one very large row", .tokens = 1, .vocabulary = 151669},
@@ -108,8 +111,9 @@ static void loss(rig *r) {
     rig_batch(r, &(batch_shape){.lengths = {c->first + c->tokens, 3}}, PM_WIDTH_UNIT, 64);
     int64_t gap = pm_round_up(c->vocabulary, 8) - c->vocabulary + c->more_gap;
     loss_tensors s = {0};
-    s.logits = rig_tensor(r, (tensor){"logits", UPDATED, ACTIVATIONS, c->tokens, c->vocabulary,
-                                      .gap = gap, .gap_is_scratch = true, .noise = 1e-6});
+    s.logits =
+        rig_tensor(r, (tensor){"logits", UPDATED, c->no_gradient ? FLOATS : ACTIVATIONS, c->tokens,
+                               c->vocabulary, .gap = gap, .gap_is_scratch = true, .noise = 1e-6});
     s.losses = rig_tensor(r, (tensor){"losses", OUTPUT, FLOATS, c->tokens, 1, .noise = 0.1});
     s.hits = rig_floats(r, "hits", OUTPUT, c->tokens, 1);
     double spread = c->spread > 0 ? c->spread : 4;

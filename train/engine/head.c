@@ -1,5 +1,5 @@
 // From the last norm's output to the loss. Logits exist for one chunk of tokens at a time, and
-// become their own gradient.
+// become their own gradient. For scores alone they are fp32.
 #include "common/memory.h"
 #include "train/engine/engine_private.h"
 #include "train/model/linear.h"
@@ -34,7 +34,7 @@ static void score_chunk(pm_engine *engine, const pm_pass *pass, int64_t first, i
                           .hits = engine->buffers.hits + first};
     pm_linear head = head_of(engine, pass, first, tokens);
     head.accumulate = accumulate;
-    pm_linear_forward(&head, loss.logits);
+    (loss.gradient ? pm_linear_forward : pm_linear_forward_fp32)(&head, loss.logits);
     engine->kernels->loss(engine->device, &loss);
     if (!loss.gradient) return;
     pm_deferred deferred = {0};
@@ -63,8 +63,11 @@ static bool has_target(const int32_t *targets, int64_t count) {
 void pm_head(pm_engine *engine, const pm_pass *pass) {
     const pm_buffers *b = &engine->buffers;
     const int64_t all = pass->batch.tokens;
-    const int64_t even = pm_ceil_div(all, pm_ceil_div(all, b->head_tokens));
-    const int64_t chunk = PM_MIN(pm_round_up(even, 128), b->head_tokens);
+    const int64_t fp32_tokens = b->logits_floats / pm_logits_pitch(&engine->model);
+    const int64_t most =
+        pass->purpose == PM_FOR_GRADIENTS ? b->head_tokens : PM_MIN(b->head_tokens, fp32_tokens);
+    const int64_t even = pm_ceil_div(all, pm_ceil_div(all, most));
+    const int64_t chunk = PM_MIN(pm_round_up(even, 128), most);
     bool written = pass->accumulate;
 
     engine->kernels->phase(engine->device, "head");
