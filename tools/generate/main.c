@@ -1,5 +1,18 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "common/options.h"
+#include "common/progress.h"
 #include "tools/generate/output.h"
+
+// Reading it unasked would hang a script whose input stays open, or eat that of a loop round us.
+static void note_unread_input(const pm_prompt_options *prompt) {
+    struct stat input;
+    if (prompt->text || prompt->file || prompt->ids || fstat(STDIN_FILENO, &input) != 0) return;
+    if (S_ISFIFO(input.st_mode) || (S_ISREG(input.st_mode) && input.st_size > 0))
+        pm_note(
+            "warning: the prompt is empty. To read it from standard input, add --prompt-file -");
+}
 
 static bool run(const pm_generate_options *options, bool json, pm_error *err) {
     const pm_prompt_options *prompt = &options->prompt;
@@ -7,6 +20,7 @@ static bool run(const pm_generate_options *options, bool json, pm_error *err) {
         return pm_fail_usage(err, "give only one of --prompt, --prompt-file and --prompt-ids");
     if (prompt->ids && (prompt->system || prompt->chat))
         return pm_fail_usage(err, "--prompt-ids are taken as they are: drop --chat and --system");
+    note_unread_input(prompt);
     return json ? pm_generate_json(options, err) : pm_generate_text(options, err);
 }
 

@@ -1,4 +1,4 @@
-// Line charts over steps, and histograms, each as a card of a page.
+// Line charts over steps or tokens, and histograms, each as a card of a page.
 #pragma once
 
 #include "schema/histogram.h"
@@ -8,7 +8,8 @@ enum { PM_CURVE_POINTS = 400 };
 
 // Neighbouring steps merged: the line goes through the mean, and a band keeps spikes in sight.
 typedef struct {
-    double step, mean, low, high;
+    double place, last_place; // along the chart: the mean of the steps', and the furthest
+    double mean, low, high;
     int64_t count; // of finite values; a point with none is not drawn
 } pm_curve_point;
 
@@ -18,11 +19,13 @@ typedef struct {
     pm_curve_point points[PM_CURVE_POINTS];
 } pm_curve;
 
-void pm_curve_add(pm_curve *curve, int64_t step, double value);
+void pm_curve_add(pm_curve *curve, double place, double value);
 
 typedef struct {
     const char *title;
-    bool from_zero; // else it fits the values, on a log scale if they span two powers of ten
+    bool from_zero;     // else it fits the values, on a log scale if they span two powers of ten
+    const char *unit;   // of the places
+    const char *caveat; // a sentence to show under the chart, or NULL
 } pm_line_chart;
 
 // Curve i gets colour i. Writes nothing if there is no finite value.

@@ -7,6 +7,8 @@ static pm_report_options given = {.output = "report.html"};
 static const pm_option options[] = {
     {"output", PM_OPTION_PATH, &given.output, "FILE", "The page to write; report.html by default.",
      .letter = 'o'},
+    {"by", PM_OPTION_CHOICE, &given.unit, NULL, "What the charts of runs go by (default: step).",
+     .choices = pm_report_units},
     {"force", PM_OPTION_FLAG, &given.force,
      .help = "Replace the output even if it is no report of these inputs."},
     {0},

@@ -74,8 +74,7 @@ bool pm_write_report(const pm_report_options *options, pm_error *err) {
     const char *store = NULL;
     bool ok = find_store(options, &store, err) && describe_origin(options, &origin, err) &&
               (store ? pm_report_store(&page, origin.markup, store, err)
-                     : pm_report_runs(&page, origin.markup, options->inputs, options->input_count,
-                                      err)) &&
+                     : pm_report_runs(&page, origin.markup, options, err)) &&
               pm_page_end(&page, err) && save(options, &origin, &page.html, err);
     pm_buffer_free(&page.html);
     return ok;

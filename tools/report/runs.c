@@ -4,17 +4,9 @@
 #include <string.h>
 
 #include "common/files.h"
-#include "schema/run.h"
-#include "tools/report/chart.h"
-#include "tools/report/report.h"
+#include "tools/report/run_set.h"
 
 enum { RECENT_STEPS = 10 };
-
-typedef struct {
-    char *const *names;
-    pm_run_record *records;
-    size_t count;
-} run_set;
 
 // ---- Headline figures
 
@@ -42,8 +34,8 @@ static void put_headlines(pm_page *page, const pm_run_record *run, bool as_tiles
     }
     for (size_t i = 0; i < run->eval_count; i++) best = fmin(best, run->evals[i].loss);
     const pm_figure figures[HEADLINES] = {
-        [STEPS] = pm_show_count((int64_t)run->step_count),
-        [TOKENS] = pm_show_short(tokens),
+        [STEPS] = pm_show_count(run->step_count ? run->steps[run->step_count - 1].step : 0),
+        [TOKENS] = pm_show_short(pm_run_count(run, "from_tokens") + tokens),
         [LOSS] = pm_show_short(recent_loss(run)),
         [BEST_VALIDATION] = pm_show_short(best),
         [SPEED] = pm_show_short(seconds > 0 ? tokens / seconds : NAN),
@@ -58,13 +50,13 @@ static void put_headlines(pm_page *page, const pm_run_record *run, bool as_tiles
     }
 }
 
-static void put_name(pm_page *page, const run_set *runs, size_t index, const char *tag) {
+static void put_name(pm_page *page, const pm_run_set *runs, size_t index, const char *tag) {
     pm_page_markup(page, "<%s><i class=\"key c%zu\"></i>", tag, index % PM_COLOURS);
     pm_page_text(page, runs->names[index]);
     pm_page_markup(page, "</%s>", tag);
 }
 
-static void put_overview(pm_page *page, const run_set *runs) {
+static void put_overview(pm_page *page, const pm_run_set *runs) {
     if (runs->count == 1) {
         pm_page_markup(page, "<div class=tiles>\n");
         put_headlines(page, &runs->records[0], true);
@@ -93,53 +85,6 @@ static void put_skipped(pm_page *page, const pm_run_record *run, const char *nam
                    pm_show_count(count).text, pm_show_count(first).text);
 }
 
-// ---- Charts
-
-typedef enum { OF_LOSS, OF_VALIDATION, OF_RATE, OF_NORM, OF_SPEED, OF_ACCURACY, MEASURES } measure;
-
-static const pm_line_chart charts[MEASURES] = {
-    [OF_LOSS] = {"Training loss", false},     [OF_VALIDATION] = {"Validation loss", false},
-    [OF_RATE] = {"Learning rate", true},      [OF_NORM] = {"Gradient norm", false},
-    [OF_SPEED] = {"Tokens per second", true}, [OF_ACCURACY] = {"Training accuracy", true},
-};
-
-static double measure_step(const pm_run_step *step, measure which) {
-    switch (which) {
-    case OF_LOSS:
-        return step->loss;
-    case OF_RATE:
-        return step->rate;
-    case OF_NORM:
-        return step->gradient_norm;
-    case OF_SPEED:
-        return step->seconds > 0 ? (double)step->tokens / step->seconds : NAN;
-    default:
-        return step->accuracy;
-    }
-}
-
-static void trace(const pm_run_record *run, measure which, pm_curve *curve) {
-    *curve = (pm_curve){.total = which == OF_VALIDATION ? run->eval_count : run->step_count};
-    for (size_t i = 0; i < curve->total; i++) {
-        if (which == OF_VALIDATION)
-            pm_curve_add(curve, run->evals[i].step, run->evals[i].loss);
-        else
-            pm_curve_add(curve, run->steps[i].step, measure_step(&run->steps[i], which));
-    }
-}
-
-static bool put_charts(pm_page *page, const run_set *runs, pm_error *err) {
-    pm_curve *curves = pm_allocate(runs->count, sizeof *curves, err);
-    if (!curves) return false;
-    for (int which = 0; which < MEASURES; which++) {
-        for (size_t i = 0; i < runs->count; i++)
-            trace(&runs->records[i], (measure)which, &curves[i]);
-        pm_draw_lines(page, &charts[which], curves, runs->count);
-    }
-    free(curves);
-    return true;
-}
-
 // ---- Tables
 
 static void put_rate(pm_page *page, double amount, double seconds) {
@@ -147,7 +92,7 @@ static void put_rate(pm_page *page, double amount, double seconds) {
                     amount > 0 && seconds > 0 ? pm_show_short(amount / seconds).text : NULL);
 }
 
-static void put_profile(pm_page *page, const run_set *runs, size_t index) {
+static void put_profile(pm_page *page, const pm_run_set *runs, size_t index) {
     const pm_run_record *run = &runs->records[index];
     if (run->operator_count == 0) return;
     pm_page_open_card(page, "Profile", runs->count > 1 ? runs->names[index] : NULL, true);
@@ -170,7 +115,7 @@ static void put_profile(pm_page *page, const run_set *runs, size_t index) {
 }
 
 // A key gets its row from the first run that has it, `owner`.
-static void put_setting(pm_page *page, const run_set *runs, size_t owner,
+static void put_setting(pm_page *page, const pm_run_set *runs, size_t owner,
                         const pm_run_setting *setting) {
     bool differs = false;
     for (size_t i = 0; i < runs->count; i++) {
@@ -185,7 +130,7 @@ static void put_setting(pm_page *page, const run_set *runs, size_t owner,
     pm_page_markup(page, "</tr>\n");
 }
 
-static void put_settings(pm_page *page, const run_set *runs) {
+static void put_settings(pm_page *page, const pm_run_set *runs) {
     pm_page_open_card(page, "Settings", runs->count > 1 ? "differences in bold" : NULL, true);
     pm_page_markup(page, "<table class=facts>");
     if (runs->count > 1) {
@@ -202,12 +147,12 @@ static void put_settings(pm_page *page, const run_set *runs) {
     pm_page_close_card(page);
 }
 
-static bool put_runs(pm_page *page, const char *origin, const run_set *runs, pm_error *err) {
+static bool put_runs(pm_page *page, const char *origin, const pm_run_set *runs, pm_error *err) {
     pm_page_begin(page, origin, runs->count == 1 ? runs->names[0] : "Runs compared",
                   "training report");
     put_overview(page, runs);
     for (size_t i = 0; i < runs->count; i++) put_skipped(page, &runs->records[i], runs->names[i]);
-    if (!put_charts(page, runs, err)) return false;
+    if (!pm_put_run_charts(page, runs, err)) return false;
     for (size_t i = 0; i < runs->count; i++) put_profile(page, runs, i);
     put_settings(page, runs);
     return true;
@@ -225,9 +170,12 @@ static bool read_run(const char *name, pm_run_record *record, pm_error *err) {
     return ok;
 }
 
-bool pm_report_runs(pm_page *page, const char *origin, char *const *paths, size_t count,
+bool pm_report_runs(pm_page *page, const char *origin, const pm_report_options *options,
                     pm_error *err) {
-    run_set runs = {paths, pm_allocate(count, sizeof(pm_run_record), err), 0};
+    char *const *paths = options->inputs;
+    size_t count = options->input_count;
+    pm_run_set runs = {paths, pm_allocate(count, sizeof(pm_run_record), err), 0,
+                       (pm_report_unit)options->unit};
     if (!runs.records) return false;
     while (runs.count < count && read_run(paths[runs.count], &runs.records[runs.count], err))
         runs.count++;

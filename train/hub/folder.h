@@ -71,5 +71,7 @@ bool pm_save_adapter(const char *folder, const pm_model *model, const pm_saved_m
 bool pm_save_merged(const char *folder, const pm_saved_model *base, const char *adapter_folder,
                     const pm_tokenizer_record *tokenizer, pm_number_type type, pm_error *err);
 
-// Tells one set of weights from another by a sample of every tensor; quick at any size.
+// Tells one set of weights from another, whatever files they lie in. The fingerprint, by which
+// release 0.1.0 knew a model, takes the start of every tensor; the checksum reads them whole.
+bool pm_saved_model_checksum(const pm_saved_model *saved, uint64_t *checksum, pm_error *err);
 bool pm_saved_model_fingerprint(const pm_saved_model *saved, uint64_t *fingerprint, pm_error *err);

@@ -187,12 +187,16 @@ static bool add_weights(pm_settings *settings, const pm_mixture *mixture, pm_err
 
 static bool add_model(pm_settings *settings, const pm_model *model, const pm_saved_model *init,
                       pm_error *err) {
-    uint64_t fingerprint = 0;
-    if (init && !pm_saved_model_fingerprint(init, &fingerprint, err)) return false;
-    if (init)
+    uint64_t fingerprint = 0, checksum = 0;
+    if (init) {
+        if (!pm_saved_model_fingerprint(init, &fingerprint, err) ||
+            !pm_saved_model_checksum(init, &checksum, err))
+            return false;
         pm_settings_add(settings, "init_fingerprint", "%016" PRIx64, fingerprint);
-    else
+        pm_settings_add(settings, "init_checksum", "%016" PRIx64, checksum);
+    } else {
         pm_settings_add(settings, "init_fingerprint", "none");
+    }
     pm_settings_add_int(settings, "layers", model->layers);
     pm_settings_add_int(settings, "width", model->width);
     pm_settings_add_int(settings, "vocabulary", model->vocabulary);

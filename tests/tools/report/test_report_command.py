@@ -142,3 +142,41 @@ def test_only_a_report_of_the_same_inputs_is_replaced(pm, run):
     assert snapshot(pm.folder) == before
     rows(pm, run, "UPDATE meta SET value = 'stopped' WHERE key = 'state'")
     assert "stopped" in report(pm, "run").texts
+
+
+def test_charts_can_go_by_tokens_and_a_branch_goes_on_from_its_parent(pm, run):
+    rows(pm, run, "UPDATE steps SET tokens = step * 100")
+    shutil.copytree(pm.folder / "run", pm.folder / "branch")
+    rows(pm, "branch/run.db", "DELETE FROM steps WHERE step <= 2")
+    rows(pm, "branch/run.db", "INSERT INTO meta VALUES ('from_tokens', '300')")
+    page = report(pm, "--by", "tokens", "run", "branch")
+    whole, branch = ([x for x, _ in line] for line in page.charts["Training loss"])
+    assert [(x - 46) / 470 * 2100 for x in whole] == pytest.approx(
+        [100, 300, 600, 1000, 1500, 2100], abs=1
+    )
+    assert branch == whole[2:] and "by tokens" in page.texts
+    assert [x for x, _ in page.charts["Validation loss"][0]] == [whole[2], whole[5]]
+
+
+def test_different_validation_sets_are_not_overlaid_as_equals(pm, run):
+    shutil.copytree(pm.folder / "run", pm.folder / "other")
+    assert "different validation sets" not in report(pm, "run", "other").source
+    rows(pm, "other/run.db", "UPDATE meta SET value = 'abc' WHERE key = 'val_fingerprints'")
+    card = report(pm, "run", "other").source.split("<h2>Validation loss")[1].split("</section>")[0]
+    assert "different validation sets" in card
+
+
+def test_each_validation_store_has_a_chart_up_to_a_dozen(pm, run):
+    assert not any(" on " in title for title in report(pm, "run").charts)
+    rows(pm, run, "INSERT INTO source_evals VALUES (3, ?1, 1, 5), (6, ?1, 9, 5)", HOSTILE)
+    [(first, last)] = report(pm, "run").charts[f"Validation loss on {HOSTILE}"]
+    assert first[1] > last[1]
+    rows(
+        pm,
+        run,
+        "INSERT INTO source_evals SELECT 3, 's' || a.step || b.step, 1, 1 FROM steps a, steps b",
+    )
+    page = report(pm, "run")
+    assert (
+        sum(" on " in title for title in page.charts) == 12 and "Only the first 12" in page.source
+    )

@@ -155,6 +155,31 @@ static void totals_pass_32_bits(void **state) {
     pm_order_close(order);
 }
 
+static void an_order_goes_on_from_any_place_that_it_tells(void **state) {
+    (void)state;
+    static const pm_order_source sources[] = {{0, 3, 1}, {3, 10, 2.5}, {13, CHAINS - 13, 0.7}};
+    pm_error err;
+    pm_order_options options = options_of(7, (int64_t)3 * LONGEST);
+    options.sources = sources;
+    options.source_count = 3;
+    pm_order *unbroken = open_order(&options), *hopping = open_order(&options);
+    for (int epoch = 1; epoch < 4;) {
+        pm_order_place place;
+        assert_ok(pm_order_tell(hopping, &place, &err), &err);
+        pm_order_close(hopping);
+        options.start = &place;
+        hopping = open_order(&options);
+        pm_order_step wanted = next_step(unbroken), got = next_step(hopping);
+        assert_int_equal(got.count, wanted.count);
+        assert_int_equal(got.epoch, wanted.epoch);
+        assert_memory_equal(got.chains, wanted.chains, wanted.count * sizeof *wanted.chains);
+        epoch += wanted.ends_epoch;
+        pm_order_place_free(&place);
+    }
+    pm_order_close(hopping);
+    pm_order_close(unbroken);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_epoch_has_each_chain_once),
@@ -162,6 +187,7 @@ int main(void) {
         cmocka_unit_test(the_order_is_a_promise),
         cmocka_unit_test(a_mixture_keeps_its_shares_at_every_step),
         cmocka_unit_test(the_source_furthest_behind_gives_next),
+        cmocka_unit_test(an_order_goes_on_from_any_place_that_it_tells),
         cmocka_unit_test(totals_pass_32_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -18,7 +18,9 @@ from tests.train.run.runs import (
     digests,
     query,
     settings,
+    tensors,
     wait_for_words,
+    write_tensors,
 )
 
 EVERY_TWO = ("--save-every", 2, "--eval-every", 2)
@@ -195,3 +197,26 @@ def test_a_dry_run_says_what_the_command_would_do(pm, run, line):
     for key in ("steps", "resumed_from", "warmup_steps", "micro_tokens", "recompute", "lr"):
         assert planned[key] == real[key]
     assert json.loads((run / "run.json").read_text())["model_steps"] == 30
+
+
+def test_a_change_anywhere_in_the_init_model_makes_another_run(pm, trained, store):
+    base = shutil.copytree(trained / "model", pm.folder / "base")
+    line = ("train", "-o", "run", "--init", base, "--device", "cpu", "--steps", 1, store)
+    pm(*line)
+    weights = tensors(base)
+    weights["backbone.embeddings.weight"][-1] += 1
+    write_tensors(base, weights)
+    assert "another run, with init_checksum" in pm.fails(*line)
+
+
+def test_a_released_fine_tuning_run_is_up_to_date_and_resumes(pm):
+    """Its run.json is that of today's, less what was added since."""
+    subprocess.run(["tar", "xf", ROOT / "tests/formats/release-0.1.0.tar.xz"], cwd=pm.folder)
+    line = ("train", "-o", "tuned", "--init", "run/model", "--device", "cpu", "packs.db")
+    pm(*line, "--steps", 1)
+    saved = json.loads((pm.folder / "tuned/run.json").read_text())
+    assert saved["identity"]["init_fingerprint"] == "c69c41c199b78b56"  # as that release has it
+    del saved["identity"]["init_checksum"], saved["model_steps"]
+    put(pm.folder / "tuned/run.json", json.dumps(saved))
+    assert pm.json(*line, "--steps", 1)["up_to_date"]
+    assert pm.json(*line, "--steps", 2)["resumed_from"] == 1
