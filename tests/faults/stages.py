@@ -15,12 +15,14 @@ class Stage:
     name: str
     line: str
     output: str = ""  # what its files' names start with; without one, it is judged by its stdout
+    own_file: str = ""  # that the user has put there before it
 
 
 HISTORY_KEYS = (b"input_stamps_digest", b"resumed_from")
 RESULT_KEYS = ("steps", "tokens", "first_loss", "loss", "val_loss", "best_val_loss")
 TRAIN = "train --batch-tokens 64 --save-every 2 --eval-every 2 --keep 1 --device cpu"
 NEW_MODEL = f"{TRAIN} --layers 1 --width 32 -o run"
+BRANCH = f"{TRAIN} --from run/checkpoints/step-00000006 -o branch --steps 7"
 
 # Each starts from what the ones before it left.
 STAGES = [
@@ -37,7 +39,9 @@ STAGES = [
     Stage("dump", "store dump --text packs.db"),
     Stage("export", "store export -o flat --force packs.db", "flat"),
     Stage("train", f"{NEW_MODEL} --steps 4 packs.db", "run/"),
-    Stage("extend", f"{NEW_MODEL} --steps 6 packs.db", "run/"),
+    Stage("extend", f"{NEW_MODEL} --steps 6 packs.db", "run/", "run/model/README.md"),
+    Stage("branch", f"{BRANCH} packs.db", "branch/"),
+    Stage("start-over", f"{BRANCH} --force --lr 0.1 packs.db", "branch/", "branch/model/notes"),
     Stage("fine-tune", f"{TRAIN} --init run/model -o tuned --steps 1 packs.db", "tuned/"),
     Stage("eval", "eval --device cpu run/model packs.db"),
     Stage("generate", "generate --device cpu --prompt state --max-tokens 4 run/model"),

@@ -57,11 +57,14 @@ def unbroken(pm, tmp_path_factory):
     folder, runs = pm.folder, {}
     write_inputs(folder)
     for stage in STAGES:
+        if stage.own_file:
+            (folder / stage.own_file).write_text("mine")
         start = shutil.copytree(folder, tmp_path_factory.mktemp("start") / stage.name)
         started = time.monotonic()
         stdout = pm(*stage.line.split(), env=PRELOADED).stdout
         seconds = time.monotonic() - started
         before, after = contents_of(start), contents_of(folder)
+        assert not stage.own_file or stage.own_file in after
         runs[stage.name] = Unbroken(stage, start, before, after, stdout, seconds)
     return runs
 
@@ -94,7 +97,9 @@ def check_nothing_is_half_done(pm, run):
             continue
         if name in files:
             assert content_of(files[name]) in (run.before.get(name), run.after.get(name)), name
-        elif name in run.before:
+        elif name in run.before and not (
+            run.stage.name == "start-over" and name != run.stage.own_file
+        ):
             assert name.startswith("run/") and any(folder.glob("run/checkpoints/*")), name
 
 

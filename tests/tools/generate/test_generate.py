@@ -125,3 +125,9 @@ def test_a_model_with_no_tokenizer_speaks_in_ids(pm, model):
 )
 def test_bad_prompts_are_named(pm, model, options, status, message):
     assert message in pm.fails("generate", model, *options, status=status)
+
+
+def test_a_piped_prompt_is_read_or_the_way_to_read_it_is_named(pm, model):
+    line = ("generate", model, "--max-tokens", 1, "--device", "cpu")
+    assert "--prompt-file -" in pm(*line, input="Hi").stderr
+    assert "warning" not in pm(*line, "--prompt-file", "-", input="Hi").stderr + pm(*line).stderr
