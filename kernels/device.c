@@ -52,3 +52,9 @@ void pm_device_close(pm_device *device) {
 bool pm_device_finish(pm_device *device, pm_error *err) {
     return device->kernels->wait(device, device->kernels->mark(device), err);
 }
+
+bool pm_ssd_takes(const pm_ssd_shape *shape) {
+    return shape->groups > 0 && shape->heads > 0 && shape->heads % shape->groups == 0 &&
+           shape->head_size > 0 && shape->head_size % PM_HEAD_UNIT == 0 &&
+           (shape->states == PM_SSD_FEWER_STATES || shape->states == PM_SSD_MORE_STATES);
+}

@@ -19,7 +19,11 @@ enum {
     PM_WIDTH_UNIT = 32,       // a model's width is a multiple of this
     PM_PARAMETER_BLOCK = 128, // tensors start at multiples of this in the flat buffers
     PM_NO_TARGET = -1,
-    PM_MOST_PRODUCTS = 4, // in one pm_products
+    PM_MOST_PRODUCTS = 4,     // in one pm_products
+    PM_HEAD_UNIT = 16,        // an SSD head's size is a multiple of this
+    PM_SSD_FEWER_STATES = 64, // an SSD has one of these two numbers of states
+    PM_SSD_MORE_STATES = 128,
+    PM_NORM_PARTS = 3, // see pm_part_norm
 };
 
 typedef struct pm_device pm_device;
@@ -55,9 +59,16 @@ typedef struct {
     const int32_t *targets; // [tokens], PM_NO_TARGET for none
 } pm_batch;
 
+// Head h takes its B and C from group h / (heads / groups).
+typedef struct {
+    int64_t heads, head_size, states, groups;
+} pm_ssd_shape;
+
 // The largest micro-batch that a device will be given. It may hold any number of segments.
 typedef struct {
-    int64_t tokens, width, channels;
+    int64_t tokens, width;
+    int64_t channels; // of any convolution, scan or gated norm
+    pm_ssd_shape ssd; // that of every SSD; zeros if there is none
 } pm_limits;
 
 // out[m, n] = a[m, k] b[k, n], summed in fp32. A transposed operand is stored the other way round.
@@ -191,6 +202,67 @@ typedef struct {
     bool out_is_kept; // the scan's `out` need not be written again
 } pm_scan_gradients;
 
+// Mamba-2's scan, the state space dual. Each head has a state S of [head_size, states]:
+//   step = clamp(softplus(dt + dt_bias), least_step, most_step)
+//   S = exp(-step exp(a_log)) S + step x B';  y = S C + skip x
+// A summary, in either direction, takes a batch of one segment and needs no `saved`.
+typedef struct {
+    pm_ssd_shape shape;
+    const float *a_log, *skip, *dt_bias; // [heads]
+    float least_step, most_step;         // 0 and INFINITY for no clamp
+    pm_rows x;                           // heads x head_size columns
+    pm_rows bc;     // 2 x groups x states columns: every group's B, then every group's C
+    pm_rows dt;     // `heads` columns, at any alignment
+    pm_rows y;      // backward neither reads nor writes it
+    void *saved;    // `ssd_saved_bytes` from forward for backward; NULL if none follows
+    pm_carry state; // [heads, head_size, states]
+    // Like a state, or NULL. Only summaries write it, in both directions: what leaves the batch is
+    // `decay` times what enters it, plus what the batch adds.
+    float *decay;
+    pm_operator_mode mode; // of forward
+} pm_ssd;
+
+typedef struct {
+    pm_rows y; // read
+    pm_rows x, bc;
+    pm_rows dt; // may be the SSD's `dt`
+    float *a_log, *skip, *dt_bias;
+    bool accumulate; // add to those three
+    pm_carry state;
+    pm_operator_mode mode;
+} pm_ssd_gradients;
+
+// out = g / rms(g) * weight for g = in silu(gate), within each group of channels.
+//
+// As in pm_norm, backward divides `out` and needs no copy of `in`. So the weight and silu(gate) are
+// both kept from falling below PM_NORM_WEIGHT_FLOOR in size, and an overflow gives NaN.
+typedef struct {
+    int64_t channels, groups; // a group has a multiple of 8 channels
+    float epsilon;
+    const float *weight; // [channels]
+    pm_rows in;          // forward only
+    pm_rows gate;
+    pm_rows out;        // may be `in`; backward reads it
+    float *inverse_rms; // [tokens, groups]
+} pm_gated_norm;
+
+typedef struct {
+    pm_rows out;  // read
+    pm_rows in;   // may be `out` of this struct
+    pm_rows gate; // may be the norm's `gate`
+    float *weight;
+    bool accumulate; // add to `weight`
+} pm_gated_norm_gradients;
+
+// Divides each part of a thin row by its own rms, in place and with no weight: FalconMamba's norms
+// of dt, B and C. Backward likewise turns the gradient of the result into that of the input.
+typedef struct {
+    int64_t widths[PM_NORM_PARTS]; // the parts lie side by side
+    float epsilon;
+    pm_rows rows;       // at any alignment, as is their gradient; backward reads what forward left
+    float *inverse_rms; // [tokens, PM_NORM_PARTS]
+} pm_part_norm;
+
 typedef enum {
     PM_SWIGLU,       // out = silu(gate) up; `in` has 2 `channels` columns: the gate, then up
     PM_RELU_SQUARED, // out = max(in, 0)^2
@@ -255,6 +327,12 @@ enum { PM_LIVE_MARKS = 1 << 16 };
     X(softplus, const pm_softplus *op)                                                             \
     X(scan_forward, const pm_scan *op)                                                             \
     X(scan_backward, const pm_scan *op, const pm_scan_gradients *gradients)                        \
+    X(ssd_forward, const pm_ssd *op)                                                               \
+    X(ssd_backward, const pm_ssd *op, const pm_ssd_gradients *gradients)                           \
+    X(gated_norm_forward, const pm_gated_norm *op)                                                 \
+    X(gated_norm_backward, const pm_gated_norm *op, const pm_gated_norm_gradients *gradients)      \
+    X(part_norm_forward, const pm_part_norm *op)                                                   \
+    X(part_norm_backward, const pm_part_norm *op, pm_rows gradient)                                \
     X(activation_forward, const pm_activation *op)                                                 \
     X(activation_backward, const pm_activation *op, const pm_activation_gradients *gradients)      \
     X(loss, const pm_loss *op)                                                                     \
@@ -286,6 +364,7 @@ typedef struct {
     // The operators share `scratch_bytes` of device memory, which the caller provides.
     size_t (*scratch_bytes)(const pm_device *device, const pm_limits *limits);
     size_t (*scan_saved_bytes)(const pm_device *device, int64_t tokens, int64_t channels);
+    size_t (*ssd_saved_bytes)(const pm_device *device, int64_t tokens, const pm_ssd_shape *shape);
     bool (*prepare)(pm_device *device, const pm_limits *limits, void *scratch, pm_error *err);
     // Copies the batch. The operators below work on the one that was loaded last.
     void (*load_batch)(pm_device *device, const pm_batch *batch);
@@ -311,6 +390,10 @@ static inline pm_halves pm_halves_at(const pm_device *device, pm_halves all, int
                             all.rest ? all.rest + offset : NULL};
     return part;
 }
+
+// Whether the operators take this shape: see the constants at the top, and `groups` divides
+// `heads`.
+bool pm_ssd_takes(const pm_ssd_shape *shape);
 
 typedef enum { PM_DEVICE_AUTO, PM_DEVICE_CPU, PM_DEVICE_CUDA } pm_device_choice;
 extern const char *const pm_device_choices[]; // for --device

@@ -136,6 +136,10 @@ static size_t scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t 
     return PASS(scan_saved_bytes, tokens, channels);
 }
 
+static size_t ssd_saved_bytes(const pm_device *device, int64_t tokens, const pm_ssd_shape *shape) {
+    return PASS(ssd_saved_bytes, tokens, shape);
+}
+
 static bool prepare(pm_device *device, const pm_limits *limits, void *scratch, pm_error *err) {
     return PASS(prepare, limits, scratch, err);
 }
@@ -245,6 +249,54 @@ static void scan_backward(pm_device *device, const pm_scan *op,
     TIME(full ? "scan_backward" : "scan_summary", bytes, 0, PASS(scan_backward, op, gradients));
 }
 
+// With `wide` arrays like x, and `thin` times B, C and dt.
+static double ssd_bytes(const pm_device *device, const pm_ssd *op, int wide, int thin) {
+    const pm_ssd_shape *s = &op->shape;
+    const int64_t tokens = (int64_t)((const profiler *)device)->tokens;
+    const int64_t columns =
+        wide * s->heads * s->head_size + thin * (2 * s->groups * s->states + s->heads);
+    const bool saves = op->saved && wide > 1;
+    return batch_bytes(device, columns, 0) + (saves ? (double)PASS(ssd_saved_bytes, tokens, s) : 0);
+}
+
+static void ssd_forward(pm_device *device, const pm_ssd *op) {
+    const bool full = op->mode == PM_FULL;
+    TIME(full ? "ssd_forward" : "ssd_summary", ssd_bytes(device, op, full ? 2 : 1, 1), 0,
+         PASS(ssd_forward, op));
+}
+
+static void ssd_backward(pm_device *device, const pm_ssd *op, const pm_ssd_gradients *gradients) {
+    const bool full = gradients->mode == PM_FULL;
+    TIME(full ? "ssd_backward" : "ssd_summary", ssd_bytes(device, op, full ? 3 : 1, 1 + full), 0,
+         PASS(ssd_backward, op, gradients));
+}
+
+static void gated_norm_forward(pm_device *device, const pm_gated_norm *op) {
+    TIME("gated_norm_forward", batch_bytes(device, 3 * op->channels, op->groups), 0,
+         PASS(gated_norm_forward, op));
+}
+
+static void gated_norm_backward(pm_device *device, const pm_gated_norm *op,
+                                const pm_gated_norm_gradients *gradients) {
+    TIME("gated_norm_backward", batch_bytes(device, 5 * op->channels, op->groups), 0,
+         PASS(gated_norm_backward, op, gradients));
+}
+
+static double part_norm_bytes(const pm_device *device, const pm_part_norm *op, int passes) {
+    int64_t columns = 0;
+    for (int i = 0; i < PM_NORM_PARTS; i++) columns += op->widths[i];
+    return batch_bytes(device, passes * columns, PM_NORM_PARTS);
+}
+
+static void part_norm_forward(pm_device *device, const pm_part_norm *op) {
+    TIME("part_norm_forward", part_norm_bytes(device, op, 2), 0, PASS(part_norm_forward, op));
+}
+
+static void part_norm_backward(pm_device *device, const pm_part_norm *op, pm_rows gradient) {
+    TIME("part_norm_backward", part_norm_bytes(device, op, 3), 0,
+         PASS(part_norm_backward, op, gradient));
+}
+
 static int64_t input_columns(const pm_activation *op) {
     return op->kind == PM_SWIGLU ? 2 * op->channels : op->channels;
 }
@@ -291,9 +343,22 @@ static void join(pm_device *device, const pm_join *op) {
 #define ENTRY(name, ...) name,
 // Without designators, so that the compiler names an entry that is missing here.
 static const pm_kernels profiled_kernels = {
-    close_device, memory,        allocate,           release, copy,          zero,
-    set_mark,     wait_for_mark, seconds_between,    phase,   scratch_bytes, scan_saved_bytes,
-    prepare,      load_batch,    PM_OPERATORS(ENTRY) // brings its own commas
+    close_device,
+    memory,
+    allocate,
+    release,
+    copy,
+    zero,
+    set_mark,
+    wait_for_mark,
+    seconds_between,
+    phase,
+    scratch_bytes,
+    scan_saved_bytes,
+    ssd_saved_bytes,
+    prepare,
+    load_batch,
+    PM_OPERATORS(ENTRY) // brings its own commas
 };
 
 pm_device *pm_profile_open(pm_device *inner, pm_error *err) {

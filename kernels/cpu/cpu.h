@@ -37,6 +37,8 @@ pm_cpu *pm_cpu_if_sound(pm_device *device);
 // Likewise, and fails the device unless it has a batch and `columns` are whole tiles within what it
 // was prepared for.
 pm_cpu *pm_cpu_for_batch(pm_device *device, const char *operator_name, int64_t columns);
+// Likewise, and fails the device unless it was prepared for this shape.
+pm_cpu *pm_cpu_for_ssd(pm_device *device, const pm_ssd_shape *shape);
 
 static inline float *pm_cpu_row(pm_rows rows, int64_t row) {
     return (float *)rows.data + row * rows.pitch;
@@ -53,6 +55,8 @@ static inline void pm_cpu_put_sum(float *total, double sum, bool accumulate) {
 
 size_t pm_cpu_norm_scratch_bytes(const pm_limits *limits);
 size_t pm_cpu_scan_scratch_bytes(const pm_limits *limits);
+size_t pm_cpu_ssd_scratch_bytes(const pm_limits *limits);
+size_t pm_cpu_ssd_saved_bytes(const pm_device *device, int64_t tokens, const pm_ssd_shape *shape);
 size_t pm_cpu_scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t channels);
 
 #define PM_DECLARE(name, ...) void pm_cpu_##name(pm_device *device, __VA_ARGS__);

@@ -29,6 +29,15 @@ pm_cpu *pm_cpu_for_batch(pm_device *device, const char *operator_name, int64_t c
     return NULL;
 }
 
+pm_cpu *pm_cpu_for_ssd(pm_device *device, const pm_ssd_shape *shape) {
+    pm_cpu *cpu = pm_cpu_for_batch(device, "SSD", PM_CPU_TILE);
+    if (!cpu || (pm_ssd_takes(shape) && !memcmp(shape, &cpu->limits.ssd, sizeof *shape)))
+        return cpu;
+    cpu->failed = true;
+    pm_fail(&cpu->failure, "SSD: the shape is not supported, or not the one that was planned");
+    return NULL;
+}
+
 static void close_device(pm_device *device) {
     free(device);
 }
@@ -103,7 +112,7 @@ static size_t batch_bytes(const pm_limits *limits) {
 static size_t scratch_bytes(const pm_device *device, const pm_limits *limits) {
     (void)device;
     size_t norm = pm_cpu_norm_scratch_bytes(limits), scan = pm_cpu_scan_scratch_bytes(limits);
-    return batch_bytes(limits) + PM_MAX(norm, scan);
+    return batch_bytes(limits) + PM_MAX(PM_MAX(norm, scan), pm_cpu_ssd_scratch_bytes(limits));
 }
 
 static bool prepare(pm_device *device, const pm_limits *limits, void *scratch, pm_error *err) {
@@ -159,6 +168,7 @@ static const pm_kernels cpu_kernels = {
     .phase = ignore_phase,
     .scratch_bytes = scratch_bytes,
     .scan_saved_bytes = pm_cpu_scan_saved_bytes,
+    .ssd_saved_bytes = pm_cpu_ssd_saved_bytes,
     .prepare = prepare,
     .load_batch = load_batch,
     PM_OPERATORS(ENTRY) // brings its own commas

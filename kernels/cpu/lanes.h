@@ -84,6 +84,15 @@ INLINED float sum_lanes(const lanes values) {
     return total;
 }
 
+INLINED float dot(const float *a, const float *b, int64_t count) {
+    lanes sums = {0};
+    int64_t first = 0;
+    for (; first + PM_CPU_TILE <= count; first += PM_CPU_TILE)
+        EACH_LANE(i) sums[i] += a[first + i] * b[first + i];
+    for (int64_t i = first; i < count; i++) sums[i - first] += a[i] * b[i];
+    return sum_lanes(sums);
+}
+
 // A tile's rows lie too far apart for the processor to see the pattern.
 INLINED void prefetch_tile(pm_rows rows, int64_t row, int64_t first) {
     const float *tile = pm_cpu_row(rows, row) + first;

@@ -1,28 +1,16 @@
 #include <string.h>
 
-#include "kernels/cpu/lanes.h"
+#include "kernels/cpu/norm.h"
 
 size_t pm_cpu_norm_scratch_bytes(const pm_limits *limits) {
     return PM_CPU_PARTS * (size_t)PM_MAX(limits->width, limits->channels) * sizeof(double);
-}
-
-INLINED float floored(float weight) {
-    return choose(fabsf(weight) < PM_NORM_WEIGHT_FLOOR, PM_NORM_WEIGHT_FLOOR, weight);
-}
-
-INLINED float dot(const float *a, const float *b, int64_t width) {
-    lanes sums = {0};
-    for (int64_t first = 0; first < width; first += PM_CPU_TILE)
-        EACH_LANE(i) sums[i] += a[first + i] * b[first + i];
-    return sum_lanes(sums);
 }
 
 VECTORISED static void forward_token(const pm_norm *op, int64_t token) {
     int64_t width = op->width;
     const float *residual = op->residual + token * width;
     float *normed = (float *)op->normed + token * width;
-    float squares = dot(residual, residual, width);
-    float inverse_rms = isinf(squares) ? NAN : 1 / sqrtf(squares / (float)width + op->epsilon);
+    float inverse_rms = inverse_rms_of(residual, width, op->epsilon);
     const float *weight = op->weight;
 #pragma omp simd
     for (int64_t i = 0; i < width; i++) normed[i] = residual[i] * inverse_rms * floored(weight[i]);
@@ -72,9 +60,5 @@ void pm_cpu_norm_backward(pm_device *device, const pm_norm *op,
         for (int64_t token = cpu->tokens * part / parts; token < end; token++)
             backward_token(op, gradients, token, d_weight);
     }
-    for (int64_t i = 0; i < op->width; i++) {
-        double sum = 0;
-        for (int64_t part = 0; part < parts; part++) sum += partial_sums[part * op->width + i];
-        pm_cpu_put_sum(&gradients->weight[i], sum, gradients->accumulate);
-    }
+    put_column_sums(partial_sums, parts, op->width, gradients->weight, gradients->accumulate);
 }

@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, MOST_STRIP_THREADS = 1024;
 
 __global__ void gather_kernel(const pm_embedding op, const int32_t *ids, int tokens) {
     await_turn();
@@ -22,23 +22,24 @@ __global__ void gather_kernel(const pm_embedding op, const int32_t *ids, int tok
 }
 
 // Sums rows of `from`: those that `places` lists, or without it the strip's own range.
-__global__ void __launch_bounds__(MAX_WIDTH / 4, 1)
+__global__ void __launch_bounds__(MOST_STRIP_THREADS, 1)
     add_strips_kernel(const Strip *strips, const int32_t *places, const float *from, float *table,
                       float *partial_rows, int64_t width, int64_t first_id) {
     await_turn();
     const Strip strip = strips[blockIdx.x];
-    const int column = 4 * threadIdx.x;
-    if (column >= width || (strip.row >= 0 && strip.row < first_id)) return;
+    if (strip.row >= 0 && strip.row < first_id) return;
     float *to = (strip.row < 0 ? partial_rows + ~strip.row * width
                                : table + (strip.row - first_id) * width);
-    Floats4 total{};
-    if (strip.row >= 0) total = floats4(to + column);
+    for (int column = 4 * threadIdx.x; column < width; column += 4 * blockDim.x) {
+        Floats4 total{};
+        if (strip.row >= 0) total = floats4(to + column);
 #pragma unroll 8
-    for (int i = strip.begin; i < strip.end; i++) {
-        const Floats4 term = floats4(from + (places ? places[i] : i) * width + column);
-        UNROLLED(c, 4) total[c] += term[c];
+        for (int i = strip.begin; i < strip.end; i++) {
+            const Floats4 term = floats4(from + (places ? places[i] : i) * width + column);
+            UNROLLED(c, 4) total[c] += term[c];
+        }
+        floats4(to + column) = total;
     }
-    floats4(to + column) = total;
 }
 
 // A stable radix sort of the tokens' places.
@@ -96,7 +97,7 @@ void embedding_backward(pm_device *base, const pm_embedding_gradients *gradients
     Device &device = cuda_device(base);
     const Batch &batch = device.batch;
     float *partial_rows = reinterpret_cast<float *>(device.work);
-    const int threads = pm_round_up(gradients->width / 4, WARP);
+    const int threads = PM_MIN(pm_round_up(gradients->width / 4, WARP), MOST_STRIP_THREADS);
     launch(device, "embedding gradient", add_strips_kernel, batch.strip_count, threads, 0,
            batch.strips, batch.by_id, gradients->residual, gradients->table, partial_rows,
            gradients->width, gradients->first_id);

@@ -13,6 +13,7 @@ static const embedding_case cases[] = {
     {"every edge", .batch = {EVERY_EDGE}, .width = 96, .vocabulary = 257},
     {"width 768", .batch = {{33, 2}}, .width = 768, .vocabulary = 11},
     {"width 2560", .batch = {{17}}, .width = 2560, .vocabulary = 24},
+    {"width 4480", .batch = {{9}}, .width = 4480, .vocabulary = 4},
     {"text of one token", .batch = {{700}}, .width = 32, .vocabulary = 5, .share_of_one_id = 1},
     {"text dominated by one token", .batch = {{4099}}, .width = 64, .vocabulary = 300,
      .share_of_one_id = 0.9},

@@ -142,7 +142,7 @@ static void run(rig *r, workspace *w) {
     offsets[segments] = (int32_t)w->tokens;
     for (int64_t i = 0; i < w->tokens; i++) targets[i] = (int32_t)((w->tokens - i) % VOCABULARY);
 
-    pm_limits limits = {w->tokens, c->width, c->channels};
+    pm_limits limits = {w->tokens, c->width, .channels = c->channels};
     void *scratch = allocate(r, r->kernels->scratch_bytes(r->device, &limits));
     w->saved = allocate(r, r->kernels->scan_saved_bytes(r->device, w->tokens, c->channels));
     pm_error err;

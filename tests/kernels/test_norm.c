@@ -22,6 +22,8 @@ static const norm_case cases[] = {
     {"width 1536", .batch = {{7}}, .width = 1536, .copy = COPY_IN_PLACE},
     {"width 2048", .batch = {{7}}, .width = 2048, .accumulate = true},
     {"width 4096", .batch = {{5}}, .width = 4096, .copy = COPY_IN_PLACE},
+    {"width 4480", .batch = {{5}}, .width = 4480, .copy = COPY_IN_PLACE, .beside = true},
+    {"width 8192", .batch = {{9}}, .width = 8192, .accumulate = true},
     {"every edge", .batch = {EVERY_EDGE}, .width = 96, .copy = SEPARATE_COPY},
     {"4099 in all", .batch = {{4099}}, .width = 32, .accumulate = true},
     {"many wide rows", .batch = {{2051}}, .width = 768, .copy = COPY_IN_PLACE},

@@ -76,7 +76,7 @@ static bool time_peaks(pm_machine *machine, char *array, int64_t side, pm_error 
 static bool measure_peaks(pm_machine *machine, pm_error *err) {
     pm_device *device = machine->device;
     int64_t side = device->is_gpu ? 8192 : 1024;
-    void *scratch = pm_prepared_scratch(device, &(pm_limits){1, 64, 64}, err);
+    void *scratch = pm_prepared_scratch(device, &(pm_limits){1, 64, .channels = 64}, err);
     void *array = scratch ? pm_random_array(device, 8 * side * side, false, err) : NULL;
     bool ok = array && time_peaks(machine, array, side, err);
     device->kernels->release(device, PM_DEVICE_MEMORY, array);

@@ -143,7 +143,7 @@ static bool time_layer(pm_device *device, const layer *l, int64_t repeats, pm_pr
 static bool time_channels(const settings *s, int64_t channels, const pm_workload *workloads,
                           size_t count, pm_results *results, pm_error *err) {
     pm_device *device = results->machine->device;
-    const pm_limits limits = {s->tokens, channels / 2, channels};
+    const pm_limits limits = {s->tokens, channels / 2, .channels = channels};
     pool p = {device, s->tokens, {pm_prepared_scratch(device, &limits, err)}, 1, err};
     layer l = lay_out(&p, limits.width, channels);
     bool ok = is_sound(&p);

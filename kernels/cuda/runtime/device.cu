@@ -116,8 +116,9 @@ void phase(pm_device *, const char *name) {
 }
 
 size_t scratch_bytes(const pm_device *device, const pm_limits *limits) {
-    const size_t needs[] = {matmul_work_bytes(), embedding_work_bytes(*limits),
-                            norm_work_bytes(*static_cast<const Device *>(device)),
+    const Device &gpu = *static_cast<const Device *>(device);
+    const size_t needs[] = {matmul_work_bytes(),      embedding_work_bytes(*limits),
+                            norm_work_bytes(gpu),     gated_norm_work_bytes(gpu, *limits),
                             conv_work_bytes(*limits), scan_work_bytes(*limits)};
     size_t most = 0;
     for (size_t need : needs) most = PM_MAX(most, need);
@@ -153,6 +154,7 @@ const pm_kernels KERNELS = {
     .phase = phase,
     .scratch_bytes = scratch_bytes,
     .scan_saved_bytes = scan_saved_bytes,
+    .ssd_saved_bytes = ssd_saved_bytes,
     .prepare = prepare,
     .load_batch = load_batch,
     PM_OPERATORS(ENTRY) // brings its own commas

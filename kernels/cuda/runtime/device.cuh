@@ -86,6 +86,7 @@ void add_parts(Device &device, const PartSums &sums);
 size_t matmul_work_bytes();
 size_t embedding_work_bytes(const pm_limits &limits);
 size_t norm_work_bytes(const Device &device);
+size_t gated_norm_work_bytes(const Device &device, const pm_limits &limits);
 size_t conv_work_bytes(const pm_limits &limits);
 size_t scan_work_bytes(const pm_limits &limits);
 
@@ -102,10 +103,11 @@ int count_clusters(); // of that kernel, that run at once; 0 if this card cannot
 // With this many tokens for each multiprocessor, tiles make whole rounds at widths of 512 n.
 constexpr int ROUND_TOKENS_EACH = 64;
 
-constexpr int MAX_WIDTH = 4096; // the norm gives a row to one block
+constexpr int MAX_WIDTH = 8192; // the norm gives a row to one block
 
 // The entries of the pm_kernels table.
 size_t scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t channels);
+size_t ssd_saved_bytes(const pm_device *device, int64_t tokens, const pm_ssd_shape *shape);
 void load_batch(pm_device *device, const pm_batch *batch);
 #define DECLARE(name, ...) void name(pm_device *device, __VA_ARGS__);
 PM_OPERATORS(DECLARE)

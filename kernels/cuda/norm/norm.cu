@@ -1,17 +1,18 @@
 // Maths:  normed = weight * residual / rms(residual), and its gradient.
 // Shapes: residual [tokens, width] fp32; normed [tokens, width] bf16; weight [width] fp32.
-// Split:  a block takes a few tokens at a time, and a thread 4 columns of each. Beside products, a
-//         block is small and a thread takes several such groups.
+// Split:  a block takes a few tokens at a time, and a thread 4 columns of each. Beside products a
+//         block is small, and there and in the widest rows a thread takes several such groups.
 // Bytes:  6 for each element forward, 14 backward.
 // Floor:  memory bandwidth.
-#include "kernels/cuda/primitives/maths.cuh"
+#include "kernels/cuda/norm/norm.cuh"
 #include "kernels/cuda/runtime/device.cuh"
 
 namespace {
 
-constexpr int FORWARD_TOKENS = 4;
-constexpr int LATE_GROUPS = 5; // with so many, registers have room for the residual only later
-constexpr int MAX_THREADS = MAX_WIDTH / 4, DEEP_THREADS = 640;
+constexpr int FORWARD_LOADS = 4; // of a thread: tokens times groups
+constexpr int LATE_GROUPS = 5;   // with so many, registers have room for the residual only later
+constexpr int MAX_THREADS = 1024, DEEP_THREADS = 640;
+static_assert(MAX_WIDTH <= 2 * 4 * MAX_THREADS, "a thread takes at most two groups");
 
 // One group of 4 columns, in the rows from `token` on. Offsets count such groups.
 struct Place {
@@ -19,7 +20,7 @@ struct Place {
     int row_groups;
     int rows; // that exist; 0 for a thread past the row's end
 
-    DEV Place(int token, int tokens, int width, int group = threadIdx.x)
+    DEV Place(int token, int tokens, int width, int group)
         : first(int64_t(token) * (width / 4) + group), row_groups(width / 4),
           rows(group < width / 4 ? tokens - token : 0) {}
     template <class X> DEV X load(const void *array, int row) const {
@@ -33,30 +34,35 @@ struct Place {
 DEV Floats4 load_weight(const pm_norm &op, int width, int group = threadIdx.x) {
     Floats4 weight{};
     if (4 * group < width) weight = floats4(op.weight + 4 * group);
-    UNROLLED(c, 4)
-        if (fabsf(weight[c]) < PM_NORM_WEIGHT_FLOOR) weight[c] = PM_NORM_WEIGHT_FLOOR;
+    UNROLLED(c, 4) weight[c] = floored(weight[c]);
     return weight;
 }
 
+template <int GROUPS>
 __global__ void __launch_bounds__(MAX_THREADS) forward_kernel(const pm_norm op, int tokens) {
     await_turn();
-    constexpr int TOKENS = FORWARD_TOKENS;
+    constexpr int TOKENS = FORWARD_LOADS / GROUPS;
     __shared__ float shared[TOKENS][WARP];
     const int token = blockIdx.x * TOKENS;
-    const Place place(token, tokens, op.width);
-    Floats4 residual[TOKENS];
-    UNROLLED(t, TOKENS) residual[t] = place.load<Floats4>(op.residual, t);
-    const Floats4 weight = load_weight(op, op.width);
+    const auto group = [](int i) { return int(threadIdx.x) + i * MAX_THREADS; };
+    const auto place = [&](int i) { return Place(token, tokens, op.width, group(i)); };
+    Floats4 residual[GROUPS][TOKENS], weight[GROUPS];
+    UNROLLED(i, GROUPS) {
+        UNROLLED(t, TOKENS) residual[i][t] = place(i).template load<Floats4>(op.residual, t);
+        weight[i] = load_weight(op, op.width, group(i));
+    }
 
     float squares[TOKENS] = {};
-    UNROLLED(t, TOKENS)
-        UNROLLED(c, 4) squares[t] += residual[t][c] * residual[t][c];
+    UNROLLED(i, GROUPS)
+        UNROLLED(t, TOKENS)
+            UNROLLED(c, 4) squares[t] += residual[i][t][c] * residual[i][t][c];
     across_block(squares, 0.f, Add(), shared);
     UNROLLED(t, TOKENS) {
-        const float inverse_rms =
-            isinf(squares[t]) ? NAN : rsqrtf(squares[t] / int(op.width) + op.epsilon);
-        UNROLLED(c, 4) residual[t][c] = residual[t][c] * inverse_rms * weight[c];
-        place.store(op.normed, t, pack(residual[t]));
+        const float inverse_rms = inverse_rms_of(squares[t], op.width, op.epsilon);
+        UNROLLED(i, GROUPS) {
+            UNROLLED(c, 4) residual[i][t][c] = residual[i][t][c] * inverse_rms * weight[i][c];
+            place(i).store(op.normed, t, pack(residual[i][t]));
+        }
         if (threadIdx.x == 0 && token + t < tokens) op.inverse_rms[token + t] = inverse_rms;
     }
 }
@@ -105,12 +111,13 @@ template <int TOKENS> struct Loaded {
 };
 
 // Blocks stay resident and stride over the tokens, so that each leaves one row of weight gradients.
-template <int TOKENS, int GROUPS> DEV void walk_backward(const Backward &b) {
+template <int TOKENS, int GROUPS, int THREADS> DEV void walk_backward(const Backward &b) {
     __shared__ float shared[2][TOKENS][WARP];
-    // With one token at a time the groups fill the row, so nothing needs a guard.
-    const int width = TOKENS == 1 ? GROUPS * BESIDE_THREADS * 4 : b.op.width;
-    __builtin_assume(TOKENS > 1 || threadIdx.x < BESIDE_THREADS);
-    const auto group = [](int i) { return int(threadIdx.x) + i * BESIDE_THREADS; };
+    // Beside products and one token at a time, the groups fill the row, so nothing needs a guard.
+    constexpr bool FILLED = TOKENS == 1 && THREADS == BESIDE_THREADS;
+    const int width = FILLED ? GROUPS * BESIDE_THREADS * 4 : b.op.width;
+    __builtin_assume(!FILLED || threadIdx.x < BESIDE_THREADS);
+    const auto group = [](int i) { return int(threadIdx.x) + i * THREADS; };
     const Floats4 first_weight = load_weight(b.op, width); // registers have no room for more
     const float inverse_width = 1.f / width;
     Floats4 weight_gradient[GROUPS] = {};
@@ -143,10 +150,10 @@ template <int TOKENS, int GROUPS> DEV void walk_backward(const Backward &b) {
     }
 }
 
-template <int TOKENS, int MOST_THREADS>
+template <int TOKENS, int MOST_THREADS, int GROUPS = 1>
 __global__ void __launch_bounds__(MOST_THREADS) backward_kernel(const Backward b) {
     await_turn();
-    walk_backward<TOKENS, 1>(b);
+    walk_backward<TOKENS, GROUPS, MOST_THREADS>(b);
 }
 
 // Starts once the products before it have had their turn, so it need not wait for its inputs. It
@@ -154,12 +161,12 @@ __global__ void __launch_bounds__(MOST_THREADS) backward_kernel(const Backward b
 template <int TOKENS, int GROUPS>
 __global__ void __launch_bounds__(BESIDE_THREADS, 65536 / BESIDE_THREADS / BESIDE_REGISTERS)
     beside_kernel(const Backward b) {
-    walk_backward<TOKENS, GROUPS>(b);
+    walk_backward<TOKENS, GROUPS, BESIDE_THREADS>(b);
     await_turn();
 }
 
 int threads_for(int64_t width) {
-    return pm_round_up(width / 4, WARP);
+    return PM_MIN(pm_round_up(width / 4, WARP), MAX_THREADS);
 }
 
 int resident_blocks(const Device &device, int64_t width) {
@@ -186,6 +193,7 @@ Shape backward_shape(const Device &device, int64_t width, bool beside) {
     }
     // A block that is alone on its multiprocessor has registers to spare, and needs more in flight.
     const int threads = threads_for(width), blocks = resident_blocks(device, width);
+    if (width > 4 * MAX_THREADS) return {backward_kernel<1, MAX_THREADS, 2>, 1, threads, blocks};
     if (threads > MAX_THREADS / 2 && threads <= DEEP_THREADS)
         return {backward_kernel<4, DEEP_THREADS>, 4, threads, blocks};
     return {backward_kernel<2, MAX_THREADS>, 2, threads, blocks};
@@ -200,8 +208,9 @@ size_t norm_work_bytes(const Device &device) {
 void norm_forward(pm_device *base, const pm_norm *op) {
     Device &device = cuda_device(base);
     const int tokens = device.batch.tokens;
-    launch(device, "norm", forward_kernel, pm_ceil_div(tokens, FORWARD_TOKENS),
-           threads_for(op->width), 0, *op, tokens);
+    const int groups = pm_ceil_div(op->width, 4 * MAX_THREADS);
+    launch(device, "norm", groups == 1 ? forward_kernel<1> : forward_kernel<2>,
+           pm_ceil_div(tokens, FORWARD_LOADS / groups), threads_for(op->width), 0, *op, tokens);
 }
 
 void norm_backward(pm_device *base, const pm_norm *op, const pm_norm_gradients *gradients) {
