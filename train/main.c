@@ -19,10 +19,13 @@ static double rank_timeout_minutes = 30;
 static const pm_option option_table[] = {
     {"output", PM_OPTION_PATH, &asked.output, "DIR", "The run's folder.", 'o', .required = true},
 
-    {"model", PM_OPTION_CHOICE, &asked.model_size, NULL,
-     "A published size (default: 130m on a GPU, tiny on the CPU).", .choices = pm_model_size_names},
-    {"layers", PM_OPTION_INT, &asked.layers, "N", "The depth of a size of your own.", .min = 1},
-    {"width", PM_OPTION_INT, &asked.width, "N", "Its width, a multiple of 32.", .min = 1},
+    PM_ARCH_OPTIONS(asked.model),
+    {"model", PM_OPTION_CHOICE, &asked.model.size, NULL,
+     "A published size; the last three are Mamba-2's (default: 130m on a GPU, tiny on the CPU).",
+     .choices = pm_model_size_names, .given = &asked.model.size_given},
+    {"layers", PM_OPTION_INT, &asked.model.layers, "N", "The depth of a size of your own.",
+     .min = 1},
+    {"width", PM_OPTION_INT, &asked.model.width, "N", "Its width, a multiple of 32.", .min = 1},
     {"init", PM_OPTION_PATH, &asked.init, "DIR|NAME",
      .help = "Start from this model: a folder, or a name in the local Hugging Face cache."},
     {"from", PM_OPTION_PATH, &asked.from, "CHECKPOINT",

@@ -57,32 +57,46 @@ void linear_back(const context *c, matrix x, matrix w, matrix y) {
             }
 }
 
-static double rms(const context *c, matrix x, int64_t t) {
+static double rms(norm_part p, int64_t t) {
     double squares = 0;
-    for (int64_t i = 0; i < x.columns; i++) squares += AT(x, t, i) * AT(x, t, i);
-    return sqrt(squares / (double)x.columns + c->model->norm_epsilon);
+    for (int64_t i = p.first; i < p.first + p.count; i++) squares += AT(p.x, t, i) * AT(p.x, t, i);
+    return sqrt(squares / (double)p.count + p.epsilon);
+}
+
+static double gain_at(norm_part p, int64_t column) {
+    return p.gain.value ? p.gain.value[column] : 1;
+}
+
+void part_norm(const context *c, norm_part p) {
+    for (int64_t t = 0; t < c->length; t++) {
+        const double size = rms(p, t);
+        for (int64_t i = p.first; i < p.first + p.count; i++)
+            AT(p.y, t, i) = AT(p.x, t, i) / size * gain_at(p, i);
+    }
+}
+
+void part_norm_back(const context *c, norm_part p) {
+    for (int64_t t = 0; t < c->length; t++) {
+        const double size = rms(p, t);
+        double d_size = 0;
+        for (int64_t i = p.first; i < p.first + p.count; i++)
+            d_size -= GRADIENT(p.y, t, i) * AT(p.y, t, i) / size;
+        for (int64_t i = p.first; i < p.first + p.count; i++) {
+            if (p.gain.value) p.gain.gradient[i] += GRADIENT(p.y, t, i) * AT(p.x, t, i) / size;
+            GRADIENT(p.x, t, i) += GRADIENT(p.y, t, i) * gain_at(p, i) / size +
+                                   d_size * AT(p.x, t, i) / (size * (double)p.count);
+        }
+    }
 }
 
 matrix norm(context *c, matrix x, matrix gain) {
     const matrix y = zeros(c, c->length, x.columns);
-    for (int64_t t = 0; t < c->length; t++) {
-        const double size = rms(c, x, t);
-        for (int64_t i = 0; i < x.columns; i++) AT(y, t, i) = AT(x, t, i) / size * gain.value[i];
-    }
+    part_norm(c, (norm_part){x, y, gain, 0, x.columns, c->model->norm_epsilon});
     return y;
 }
 
 void norm_back(const context *c, matrix x, matrix gain, matrix y) {
-    for (int64_t t = 0; t < c->length; t++) {
-        const double size = rms(c, x, t);
-        double d_size = 0;
-        for (int64_t i = 0; i < x.columns; i++) d_size -= GRADIENT(y, t, i) * AT(y, t, i) / size;
-        for (int64_t i = 0; i < x.columns; i++) {
-            gain.gradient[i] += GRADIENT(y, t, i) * AT(x, t, i) / size;
-            GRADIENT(x, t, i) += GRADIENT(y, t, i) * gain.value[i] / size +
-                                 d_size * AT(x, t, i) / (size * (double)x.columns);
-        }
-    }
+    part_norm_back(c, (norm_part){x, y, gain, 0, x.columns, c->model->norm_epsilon});
 }
 
 convolution convolve(context *c, int64_t block, matrix x, int64_t channels) {

@@ -53,6 +53,16 @@ void linear_back(const context *c, matrix x, matrix w, matrix y);
 matrix norm(context *c, matrix x, matrix gain);
 void norm_back(const context *c, matrix x, matrix gain, matrix y);
 
+// The norm of some columns of `x`, into the same of `y`. A `gain` of {0} is none.
+typedef struct {
+    matrix x, y, gain;
+    int64_t first, count;
+    double epsilon;
+} norm_part;
+
+void part_norm(const context *c, norm_part p);
+void part_norm_back(const context *c, norm_part p);
+
 // The causal convolution of the first `channels` columns of `x`, then SiLU.
 typedef struct {
     matrix x, taps, bias, summed, u;
@@ -73,4 +83,4 @@ typedef struct {
     void (*back)(const context *c, const void *kept);
 } reference_block;
 
-extern const reference_block reference_mamba1, reference_mlp;
+extern const reference_block reference_mamba1, reference_mamba2, reference_mlp;

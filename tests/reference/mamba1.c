@@ -4,7 +4,7 @@ enum { STATES = 16 };
 
 typedef struct {
     matrix in_proj, x_proj, dt_proj, dt_bias, a_log, skip, out_proj;
-    matrix normed, xz, projected, delta, states, y, out, output;
+    matrix normed, xz, projected, dt_bc, delta, states, y, out, output;
     convolution conv;
     matrix gate, u, b, c; // views
 } block;
@@ -57,6 +57,18 @@ static void scan_cell_back(const block *k, int64_t t, int64_t e) {
     k->dt_bias.gradient[e] += d_dt * sigmoid(raw);
 }
 
+// FalconMamba's norm of dt, B or C.
+static norm_part part_of(const context *c, const block *k, int part) {
+    const pm_mamba1_sizes *sizes = &c->model->mamba1;
+    return (norm_part){k->projected, k->dt_bc,
+                       .first = part ? sizes->dt_rank + (part - 1L) * STATES : 0,
+                       .count = part ? STATES : sizes->dt_rank, .epsilon = sizes->dt_bc_epsilon};
+}
+
+static int normed_parts(const context *c) {
+    return c->model->mamba1.dt_bc_epsilon > 0 ? 3 : 0;
+}
+
 static void *run(context *c, int64_t index, matrix normed, matrix *output) {
     const int64_t channels = c->model->mamba1.channels, rank = c->model->mamba1.dt_rank;
     block *k = keep(c, sizeof *k);
@@ -73,9 +85,11 @@ static void *run(context *c, int64_t index, matrix normed, matrix *output) {
     k->conv = convolve(c, index, k->xz, channels);
     k->u = k->conv.u;
     k->projected = linear(c, k->u, k->x_proj, rank + 2L * STATES);
-    k->b = columns_from(k->projected, rank);
-    k->c = columns_from(k->projected, rank + STATES);
-    k->delta = linear(c, k->projected, k->dt_proj, channels);
+    k->dt_bc = normed_parts(c) ? zeros(c, c->length, k->projected.columns) : k->projected;
+    for (int part = 0; part < normed_parts(c); part++) part_norm(c, part_of(c, k, part));
+    k->b = columns_from(k->dt_bc, rank);
+    k->c = columns_from(k->dt_bc, rank + STATES);
+    k->delta = linear(c, k->dt_bc, k->dt_proj, channels);
     scan(c, k);
     *output = k->output = linear(c, k->out, k->out_proj, c->model->width);
     return k;
@@ -86,7 +100,8 @@ static void back(const context *c, const void *kept) {
     linear_back(c, k->out, k->out_proj, k->output);
     for (int64_t t = c->length; t-- > 0;)
         for (int64_t e = 0; e < c->model->mamba1.channels; e++) scan_cell_back(k, t, e);
-    linear_back(c, k->projected, k->dt_proj, k->delta);
+    linear_back(c, k->dt_bc, k->dt_proj, k->delta);
+    for (int part = 0; part < normed_parts(c); part++) part_norm_back(c, part_of(c, k, part));
     linear_back(c, k->u, k->x_proj, k->projected);
     convolve_back(c, &k->conv);
     linear_back(c, k->normed, k->in_proj, k->xz);

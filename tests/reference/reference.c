@@ -6,7 +6,8 @@
 #include "tests/reference/layers.h"
 
 static const reference_block *block_at(const pm_model *model, int64_t index) {
-    static const reference_block *const all[] = {&reference_mamba1, &reference_mlp, NULL};
+    static const reference_block *const all[] = {&reference_mamba1, &reference_mamba2,
+                                                 &reference_mlp, NULL};
     for (const reference_block *const *block = all; *block; block++)
         if ((*block)->kind == model->kinds[pm_model_kind_at(model, index)]) return *block;
     abort();

@@ -60,6 +60,26 @@ static void packed_steps_equal_the_reference(void **state) {
         check_packing(device, sample_model(sample), &packings[small_only() ? 0 : 3]);
 }
 
+static void every_shape_of_mamba2_equals_the_reference(void **state) {
+    static const struct {
+        packing packing;
+        pm_mamba2_sizes sizes;
+    } cases[] = {
+        {{"the published heads", {1, 2, 3, 65, 9}, .small = false}, {1, 64, 128, 1, 0, INFINITY}},
+        {{"heads of 80", {130, 3}, .small = false}, {4, 80, 64, 1, 0, INFINITY}},
+        {{"a group for each head", {70, 1}, .small = false}, {3, 64, 128, 3, 0, INFINITY}},
+        {{"limited time steps", {70, 9}, .small = false}, {4, 32, 64, 2, 0.04F, 0.3F}},
+        {{"a segment that the SSD splits", {4099, 3}, .small = false}, {1, 64, 64, 1, 0, INFINITY}},
+    };
+    pm_device *device = device_of(state);
+    for (size_t i = 0; i < PM_COUNT(cases); i++) {
+        pm_model model = pm_mamba2_model_of(1, 32, 40);
+        model.mamba2 = cases[i].sizes;
+        if (!small_only() || cases[i].packing.small)
+            check_packing(device, model, &cases[i].packing);
+    }
+}
+
 static void a_packed_step_equals_its_documents_alone(void **state) {
     pm_device *device = device_of(state);
     trial t = trial_of(small_model(), packings[small_only() ? 0 : 3].lengths);
@@ -166,6 +186,22 @@ static void uneven_micro_batches_share_one_divisor(void **state) {
     trial_free(&t);
 }
 
+// Every other head's decay is about exp(-300) at each token, which is 0 in fp32.
+static void time_steps_whose_decay_underflows_stay_exact(void **state) {
+    pm_device *device = device_of(state);
+    if (small_only()) skip_without_gpu();
+    trial t = trial_of(grouped_model(), (int64_t[]){150, 2, 0});
+    for (int64_t index = 0; index < pm_model_tensor_count(&t.model); index++) {
+        const pm_tensor tensor = pm_model_tensor(&t.model, index);
+        for (int64_t i = 0; i < tensor.count; i += 2) {
+            if (strcmp(tensor.spec.name, "dt_bias") == 0) t.weights[tensor.offset + i] = 2;
+            if (strcmp(tensor.spec.name, "A_log") == 0) t.weights[tensor.offset + i] = 5;
+        }
+    }
+    check_micro_batches(device, &t, (int64_t[]){t.tokens, t.tokens / 2, 0});
+    trial_free(&t);
+}
+
 // The first chunks have no target.
 static void chunks_of_the_head_add_up(void **state) {
     pm_device *device = device_of(state);
@@ -202,10 +238,12 @@ static void a_step_without_targets_has_no_gradient(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_DEVICES(packed_steps_equal_the_reference),
+        ON_BOTH_DEVICES(every_shape_of_mamba2_equals_the_reference),
         ON_BOTH_DEVICES(a_packed_step_equals_its_documents_alone),
         ON_BOTH_DEVICES(a_document_changes_no_bit_of_its_neighbours),
         ON_BOTH_DEVICES(any_micro_batch_gives_the_same_step_with_masks),
         ON_BOTH_DEVICES(uneven_micro_batches_share_one_divisor),
+        ON_BOTH_DEVICES(time_steps_whose_decay_underflows_stay_exact),
         ON_BOTH_DEVICES(chunks_of_the_head_add_up),
         ON_BOTH_DEVICES(a_step_without_targets_has_no_gradient),
     };

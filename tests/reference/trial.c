@@ -56,13 +56,27 @@ pm_model small_model(void) {
     return pm_model_of(2, 32, 40);
 }
 
-// In `pattern`, 1 is Mamba-1 and - an MLP.
+// In `pattern`, 1 is Mamba-1, 2 is Mamba-2 and - an MLP.
 static pm_model mixed_model(const char *pattern, bool gated) {
     pm_model model = pm_empty_model("mixed", (int64_t)strlen(pattern), 32, 40);
     model.mamba1 = small_model().mamba1;
+    model.mamba2 = (pm_mamba2_sizes){
+        .heads = 4, .head_size = 32, .states = 64, .groups = 2, .most_dt = INFINITY};
     model.mlp = (pm_mlp_sizes){.channels = 96, .gated = gated};
     for (; *pattern; pattern++)
-        pm_model_add_block(&model, *pattern == '1' ? &pm_mamba1_block : &pm_mlp_block);
+        pm_model_add_block(&model, *pattern == '1'   ? &pm_mamba1_block
+                                   : *pattern == '2' ? &pm_mamba2_block
+                                                     : &pm_mlp_block);
+    return model;
+}
+
+pm_model grouped_model(void) {
+    return mixed_model("22", true);
+}
+
+static pm_model with_falcon_norms(pm_model model) {
+    model.mamba1.dt_rank = 5;
+    model.mamba1.dt_bc_epsilon = 1e-2F;
     return model;
 }
 
@@ -79,12 +93,12 @@ pm_model with_adapters(pm_model model, int64_t rank, int64_t added_rows) {
 }
 
 size_t sample_models(void) {
-    return small_only() ? 2 : 3;
+    return small_only() ? 2 : 4;
 }
 
 pm_model sample_model(size_t index) {
-    const pm_model models[] = {small_model(), mixed_model("1-1-", true),
-                               mixed_model("-11-1", false)};
+    const pm_model models[] = {small_model(), with_falcon_norms(mixed_model("1-1-", true)),
+                               mixed_model("-21-1", false), grouped_model()};
     return models[index];
 }
 

@@ -29,7 +29,8 @@ typedef struct {
     int64_t tokens;
 } trial;
 
-pm_model small_model(void); // 2 layers of width 32, vocabulary 40
+pm_model small_model(void);   // 2 layers of width 32, vocabulary 40
+pm_model grouped_model(void); // the same of Mamba-2, with two groups of two heads
 
 // Small models that between them have every kind of block, small_model first. What must hold for
 // any model is tested on each.

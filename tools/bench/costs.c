@@ -10,7 +10,8 @@
 #include "common/random.h"
 #include "tools/bench/fit.h"
 #include "tools/bench/simulate.h"
-#include "train/engine/buffers.h"
+#include "tools/bench/summaries.h"
+#include "train/engine/engine.h"
 
 enum {
     ONE_DOCUMENT = -1,
@@ -150,63 +151,17 @@ static bool observe_all(session *s, pm_error *err) {
     return ok;
 }
 
-// `zeros` has room for four arrays of [tokens, channels] floats, and at least 16 tokens.
-static void queue_summaries(pm_device *device, const pm_limits *limits, float *zeros) {
-    const int64_t channels = limits->channels, apart = PM_MAX(limits->tokens, PM_STATES) * channels;
-    const pm_scan scan = {.channels = channels,
-                          .a_log = zeros,
-                          .skip = zeros,
-                          .u = {zeros, channels},
-                          .dt = {zeros + apart, channels},
-                          .gate = {zeros + 2 * apart, channels},
-                          .bc = {zeros, 2L * PM_STATES},
-                          .state.out = zeros + 3 * apart,
-                          .mode = PM_SUMMARY};
-    const pm_scan_gradients gradients = {
-        .out = scan.u, .state.in = scan.state.out, .mode = PM_SUMMARY};
-    device->kernels->scan_forward(device, &scan);
-    device->kernels->scan_backward(device, &scan, &gradients);
-}
-
-// What spreading adds on each rank: the scan's summary each way, here on one layer full of zeros.
-static bool time_summaries(session *s, pm_error *err) {
-    enum { REPEATS = 8 };
-    pm_device *device = s->device;
-    const pm_memory_plan plan = s->plan;
-    const pm_limits limits = pm_limits_of(&s->options.model, plan.micro_tokens);
-    const size_t zero_bytes =
-        4 * (size_t)(PM_MAX(limits.tokens, PM_STATES) * limits.channels) * sizeof(float);
-    char *memory = device->kernels->allocate(
-        device, PM_DEVICE_MEMORY, zero_bytes + device->kernels->scratch_bytes(device, &limits),
-        err);
-    if (!memory) return false;
-    device->kernels->zero(device, memory, zero_bytes);
-    const int32_t offsets[] = {0, (int32_t)plan.micro_tokens};
-
-    bool ok = device->kernels->prepare(device, &limits, memory + zero_bytes, err);
-    if (ok) {
-        device->kernels->load_batch(device,
-                                    &(pm_batch){plan.micro_tokens, 1, offsets, s->ids, s->ids});
-        queue_summaries(device, &limits, (float *)memory);
-        const pm_mark start = device->kernels->mark(device);
-        for (int i = 0; i < REPEATS; i++) queue_summaries(device, &limits, (float *)memory);
-        const pm_mark end = device->kernels->mark(device);
-        ok = device->kernels->wait(device, end, err);
-        s->calibration.costs.spread_token = device->kernels->seconds_between(device, start, end) /
-                                            REPEATS * (double)s->options.model.layers /
-                                            (double)plan.micro_tokens;
-    }
-    device->kernels->release(device, PM_DEVICE_MEMORY, memory);
-    return ok;
-}
-
 static bool calibrate(session *s, pm_error *err) {
-    s->options.model = pm_calibrated_model(&s->calibration);
+    pm_model_choice *choice = &s->calibration.choice;
+    if (!choice->size_given) choice->size = s->device->is_gpu ? PM_SIZE_130M : PM_SIZE_TINY;
+    if (!pm_choose_model(choice, 0, &s->calibration.model, err)) return false;
+    s->options.model = s->calibration.model;
     s->options.step_tokens =
         PM_MAX(s->options.micro_tokens, s->device->is_gpu ? GPU_STEP_TOKENS : CPU_STEP_TOKENS);
     s->calibration.costs = s->built_in = pm_costs_of(&s->options.model, s->device->is_gpu);
     if (!pm_plan_memory(s->device, &s->options, &s->plan, err) || !observe_all(s, err) ||
-        !time_summaries(s, err))
+        !pm_time_summaries(s->device, &s->options.model, s->plan.micro_tokens,
+                           &s->calibration.costs.spread_token, err))
         return false;
     double prices[PM_FIT_TERMS];
     pm_fit_prices(s->seen, FITTED, prices);
@@ -233,7 +188,7 @@ static double worst_held_out_error(const session *s, pm_costs costs) {
 static void print_table(const session *s) {
     const pm_costs *costs = &s->calibration.costs;
     printf("%s on %s, micro-batches of %s, recompute %s\n\n%-9s %9s %12s %13s\n",
-           pm_model_size_names[s->calibration.size], s->device->name,
+           pm_model_choice_name(&s->calibration.choice), s->device->name,
            pm_show_count(s->plan.micro_tokens).text, pm_recompute_choices[s->plan.recompute],
            "lengths", "tokens", "measured ms", "predicted ms");
     for (size_t recipe = 0; recipe < RECIPES; recipe++)
@@ -277,11 +232,12 @@ static bool print_json(const session *s, pm_error *err) {
 int pm_bench_costs(int argc, char **argv) {
     session s = {.options.training = true, .repeats = 1};
     int device = PM_DEVICE_AUTO, recompute = PM_RECOMPUTE_AUTO;
-    bool json = false, size_given = false;
+    bool json = false;
     const pm_option options[] = {
-        {"model", PM_OPTION_CHOICE, &s.calibration.size,
+        {"model", PM_OPTION_CHOICE, &s.calibration.choice.size,
          .help = "The size (default: 130m; on the CPU, tiny).", .choices = pm_model_size_names,
-         .given = &size_given},
+         .given = &s.calibration.choice.size_given},
+        PM_ARCH_OPTIONS(s.calibration.choice),
         {"micro-tokens", PM_OPTION_INT, &s.options.micro_tokens, "N",
          "Tokens in a micro-batch (default: chosen to fit).", .min = 1, .max = 1 << 26},
         {"recompute", PM_OPTION_CHOICE, &recompute, .help = "As in pm-train (default: auto).",
@@ -306,8 +262,11 @@ int pm_bench_costs(int argc, char **argv) {
     if (!pm_parse_options(&command, argc, argv, NULL, &status)) return status;
     pm_error err;
     s.options.recompute = (pm_recompute)recompute;
+    if (!pm_check_model_choice(&s.calibration.choice, &err))
+        return pm_print_error(command.name, &err);
     s.device = pm_device_open((pm_device_choice)device, 0, &err);
-    if (s.device && !size_given) s.calibration.size = s.device->is_gpu ? 1 : 0;
+    if (s.device) s.device = pm_profile_open(s.device, &err);
+    if (s.device) pm_profile_record(s.device, false);
     bool ok = s.device && calibrate(&s, &err);
     if (ok && json)
         ok = print_json(&s, &err);

@@ -1,11 +1,14 @@
-// pm-bench operators: the norm, convolution, softplus and scan of one layer, without products.
+// pm-bench operators: one layer's operators, without its products.
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/memory.h"
 #include "tools/bench/commands.h"
 #include "tools/bench/lists.h"
 #include "tools/bench/results.h"
+#include "train/engine/buffers.h"
+#include "train/hub/choice.h"
 
 enum { ROUNDS = 5 };
 enum { MOST_ARRAYS = 32, BC_COLUMNS = 2 * PM_STATES, CHANNEL_UNIT = 2 * PM_WIDTH_UNIT };
@@ -13,7 +16,7 @@ enum { MOST_ARRAYS = 32, BC_COLUMNS = 2 * PM_STATES, CHANNEL_UNIT = 2 * PM_WIDTH
 typedef struct {
     pm_list channels;
     int64_t tokens, repeats;
-    int device;
+    int arch, device;
     bool json;
 } settings;
 
@@ -27,13 +30,18 @@ typedef struct {
 } pool;
 
 typedef struct {
+    pm_arch arch;
     pm_norm norm;
     pm_conv conv;
     pm_softplus softplus;
     pm_scan scan;
+    pm_ssd ssd;
+    pm_gated_norm gated_norm;
     pm_norm_gradients d_norm;
     pm_conv_gradients d_conv;
     pm_scan_gradients d_scan;
+    pm_ssd_gradients d_ssd;
+    pm_gated_norm_gradients d_gated_norm;
 } layer;
 
 static bool is_sound(const pool *p) {
@@ -50,27 +58,31 @@ static pm_rows take_rows(pool *p, int64_t columns) {
     return (pm_rows){take(p, p->tokens * columns, false), columns};
 }
 
-static pm_rows right_half(const pool *p, pm_rows rows) {
-    if (rows.data) rows.data = (char *)rows.data + rows.pitch / 2 * p->device->activation_bytes;
-    return rows;
+static pm_rows columns_from(const pool *p, pm_rows rows, int64_t first) {
+    return rows.data ? pm_rows_at(p->device, rows, 0, first) : rows;
+}
+
+static void lay_out_norm(pool *p, int64_t width, layer *l) {
+    l->norm = (pm_norm){width, 1e-5F, .weight = take(p, width, true)};
+    l->norm.residual = l->d_norm.residual = take(p, p->tokens * width, true);
+    l->d_norm.normed = take_rows(p, width).data;
+    l->norm.normed = take_rows(p, width).data;
+    l->norm.inverse_rms = take(p, p->tokens, true);
+    l->d_norm.narrowed = take_rows(p, width).data;
+    l->d_norm.weight = take(p, width, true);
 }
 
 // As in the model, x and the gate are the halves of one array, and so are their gradients.
-static layer lay_out(pool *p, int64_t width, int64_t channels) {
+static layer lay_out_mamba1(pool *p, int64_t channels) {
     int64_t tokens = p->tokens;
     const float *weights = take(p, channels * PM_STATES, true);
-    layer l = {.norm = {width, 1e-5F, .weight = weights},
+    layer l = {.arch = PM_ARCH_MAMBA,
                .conv = {channels, weights, .bias = weights},
                .softplus = {channels, .bias = weights},
                .scan = {channels, weights, .skip = weights}};
-    l.norm.residual = l.d_norm.residual = take(p, tokens * width, true);
-    l.d_norm.normed = take_rows(p, width).data;
-    l.norm.normed = take_rows(p, width).data;
-    l.norm.inverse_rms = take(p, tokens, true);
-    l.d_norm.narrowed = take_rows(p, width).data;
     l.conv.x = take_rows(p, 2 * channels);
     l.conv.u = l.scan.u = take_rows(p, channels);
-    l.scan.gate = right_half(p, l.conv.x);
+    l.scan.gate = columns_from(p, l.conv.x, channels);
     l.softplus.delta = take_rows(p, channels);
     l.softplus.dt = l.scan.dt = take_rows(p, channels);
     l.scan.bc = take_rows(p, BC_COLUMNS);
@@ -79,13 +91,45 @@ static layer lay_out(pool *p, int64_t width, int64_t channels) {
     l.scan.saved = take(p, pm_ceil_div((int64_t)saved_bytes, sizeof(float)), true);
     l.d_conv.x = take_rows(p, 2 * channels);
     l.d_conv.u = l.d_scan.u = take_rows(p, channels);
-    l.d_scan.gate = right_half(p, l.d_conv.x);
+    l.d_scan.gate = columns_from(p, l.d_conv.x, channels);
     l.d_scan.out = take_rows(p, channels);
     l.d_scan.delta = take_rows(p, channels);
     l.d_scan.bc = take_rows(p, BC_COLUMNS);
     l.d_scan.a_log = l.d_conv.weight = take(p, channels * PM_STATES, true);
     l.d_scan.skip = l.d_conv.bias = take(p, channels, true);
-    l.d_scan.dt_bias = l.d_norm.weight = take(p, channels, true);
+    l.d_scan.dt_bias = take(p, channels, true);
+    return l;
+}
+
+// As in the model, in_proj's output holds the gate, the convolution's input and dt.
+static layer lay_out_mamba2(pool *p, pm_ssd_shape shape) {
+    const int64_t channels = shape.heads * shape.head_size;
+    const int64_t mixed = channels + 2 * shape.groups * shape.states;
+    const int64_t pitch = pm_round_up(channels + mixed + shape.heads, 64);
+    const float *weights = take(p, mixed * PM_CONV_TAPS, true);
+    layer l = {.arch = PM_ARCH_MAMBA2,
+               .conv = {mixed, weights, .bias = weights},
+               .ssd = {shape, weights, weights, weights, .most_step = INFINITY},
+               .gated_norm = {channels, shape.groups, 1e-5F, .weight = weights}};
+    l.gated_norm.gate = take_rows(p, pitch);
+    l.conv.x = columns_from(p, l.gated_norm.gate, channels);
+    l.ssd.dt = columns_from(p, l.conv.x, mixed);
+    l.conv.u = l.ssd.x = take_rows(p, mixed);
+    l.ssd.bc = columns_from(p, l.ssd.x, channels);
+    l.ssd.y = l.gated_norm.in = l.gated_norm.out = take_rows(p, channels);
+    size_t saved_bytes = p->device->kernels->ssd_saved_bytes(p->device, p->tokens, &shape);
+    l.ssd.saved = take(p, (int64_t)(saved_bytes / sizeof(float)) + 1, true);
+    l.gated_norm.inverse_rms = take(p, p->tokens * shape.groups, true);
+    l.d_gated_norm.out = take_rows(p, channels);
+    l.d_gated_norm.in = l.d_ssd.y = take_rows(p, channels);
+    l.d_gated_norm.gate = take_rows(p, pitch);
+    l.d_conv.x = columns_from(p, l.d_gated_norm.gate, channels);
+    l.d_ssd.dt = columns_from(p, l.d_conv.x, mixed);
+    l.d_conv.u = l.d_ssd.x = take_rows(p, mixed);
+    l.d_ssd.bc = columns_from(p, l.d_ssd.x, channels);
+    l.d_ssd.a_log = l.d_conv.weight = take(p, mixed * PM_CONV_TAPS, true);
+    l.d_ssd.skip = l.d_conv.bias = take(p, mixed, true);
+    l.d_ssd.dt_bias = l.d_gated_norm.weight = take(p, channels, true);
     return l;
 }
 
@@ -93,9 +137,16 @@ static void run_layer(pm_device *device, const layer *l) {
     const pm_kernels *kernels = device->kernels;
     kernels->norm_forward(device, &l->norm);
     kernels->conv_forward(device, &l->conv);
-    kernels->softplus(device, &l->softplus);
-    kernels->scan_forward(device, &l->scan);
-    kernels->scan_backward(device, &l->scan, &l->d_scan);
+    if (l->arch == PM_ARCH_MAMBA) {
+        kernels->softplus(device, &l->softplus);
+        kernels->scan_forward(device, &l->scan);
+        kernels->scan_backward(device, &l->scan, &l->d_scan);
+    } else {
+        kernels->ssd_forward(device, &l->ssd);
+        kernels->gated_norm_forward(device, &l->gated_norm);
+        kernels->gated_norm_backward(device, &l->gated_norm, &l->d_gated_norm);
+        kernels->ssd_backward(device, &l->ssd, &l->d_ssd);
+    }
     kernels->conv_backward(device, &l->conv, &l->d_conv);
     kernels->norm_backward(device, &l->norm, &l->d_norm);
 }
@@ -143,9 +194,14 @@ static bool time_layer(pm_device *device, const layer *l, int64_t repeats, pm_pr
 static bool time_channels(const settings *s, int64_t channels, const pm_workload *workloads,
                           size_t count, pm_results *results, pm_error *err) {
     pm_device *device = results->machine->device;
-    const pm_limits limits = {s->tokens, channels / 2, .channels = channels};
+    const pm_model model =
+        (s->arch == PM_ARCH_MAMBA ? pm_model_of : pm_mamba2_model_of)(1, channels / 2, 1);
+    pm_limits limits = pm_limits_of(&model, s->tokens);
     pool p = {device, s->tokens, {pm_prepared_scratch(device, &limits, err)}, 1, err};
-    layer l = lay_out(&p, limits.width, channels);
+    layer l =
+        s->arch == PM_ARCH_MAMBA ? lay_out_mamba1(&p, channels) : lay_out_mamba2(&p, limits.ssd);
+    lay_out_norm(&p, limits.width, &l);
+    limits.channels = channels; // for the results, without Mamba-2's B and C
     bool ok = is_sound(&p);
     for (size_t i = 0; ok && i < count; i++) {
         pm_profile mean;
@@ -169,18 +225,20 @@ static bool parse_channels(pm_list *channels, pm_error *err) {
 
 static bool run(settings *s, pm_error *err) {
     const pm_workload_size size = {.steps = 1, .batch_tokens = s->tokens};
-    pm_workload workloads[3] = {0};
+    pm_workload workloads[4] = {0};
+    const size_t count =
+        s->arch == PM_ARCH_MAMBA2 ? 4 : 3; // short documents waste the SSD's chunks
     pm_machine machine = {0};
     bool ok = parse_channels(&s->channels, err) &&
               pm_workload_of_mix(PM_MIX_DENSE, size, &workloads[0], err) &&
               pm_workload_of_mix(PM_MIX_PAPER, size, &workloads[1], err) &&
               pm_workload_of_document(size, &workloads[2], err) &&
+              pm_workload_of_mix(PM_MIX_CHAT, size, &workloads[3], err) &&
               pm_machine_open((pm_device_choice)s->device, &machine, err);
     if (ok) {
         pm_results results = pm_results_begin(&machine, s->json);
         for (size_t i = 0; ok && i < s->channels.count; i++)
-            ok = time_channels(s, s->channels.items[i], workloads, PM_COUNT(workloads), &results,
-                               err);
+            ok = time_channels(s, s->channels.items[i], workloads, count, &results, err);
         pm_error later;
         ok = pm_results_end(&results, ok ? err : &later) && ok;
     }
@@ -194,6 +252,9 @@ int pm_bench_operators(int argc, char **argv) {
     const pm_option options[] = {
         {"channels", PM_OPTION_TEXT, &s.channels.text, "LIST",
          .help = "Inner widths; the norm gets half (default: 1536,4096)."},
+        {"arch", PM_OPTION_CHOICE, &s.arch,
+         .help = "Whose layer; Mamba-2 has heads of 64 and 128 states (default: mamba).",
+         .choices = pm_arch_choices},
         {"tokens", PM_OPTION_INT, &s.tokens, "N", "Tokens in the micro-batch (default: 32K).",
          .min = 1, .max = 1 << 26},
         {"repeats", PM_OPTION_INT, &s.repeats, "N", "Calls to take the mean of (default: 10).",
@@ -206,8 +267,8 @@ int pm_bench_operators(int argc, char **argv) {
     const pm_command command = {
         .name = "pm-bench operators",
         .summary =
-            "Times the norm, convolution, softplus and scan alone, forward and backward: on the "
-            "dense mix, on the paper mix and on one document.",
+            "Times a layer's norms, convolution and scan alone, forward and backward: on the "
+            "dense mix, on the paper mix and on one document; for Mamba-2, on the chat mix too.",
         .example = "pm-bench operators --channels 1536,4096 --tokens 32K",
         .options = options,
     };

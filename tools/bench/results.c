@@ -66,6 +66,7 @@ static void open_trial(pm_json_writer *writer, const pm_trial *trial, int64_t mi
                        pm_recompute recompute) {
     pm_json_open_object(writer, NULL);
     pm_json_put_text(writer, "model", trial->model_name);
+    pm_json_put_text(writer, "arch", trial->model.type);
     pm_json_put_int(writer, "layers", trial->model.layers);
     pm_json_put_int(writer, "width", trial->model.width);
     pm_json_put_int(writer, "vocab_size", trial->model.vocabulary);
@@ -117,7 +118,7 @@ static void print_trial(const pm_machine *machine, const pm_trial_result *result
 
 void pm_results_add_trial(pm_results *results, const pm_trial *trial,
                           const pm_trial_result *result) {
-    char headline[160];
+    char headline[512];
     snprintf(headline, sizeof headline, "%s, %s, %s: %s tokens/s, %.1f%% MFU", trial->model_name,
              trial->workload->name, pm_mode_names[trial->mode],
              pm_show_count(llround((double)result->tokens / result->seconds)).text,

@@ -12,7 +12,7 @@ enum { MOST_GPUS = 1 << 14, DEFAULT_SIZE = 4, DEFAULT_MICRO_TOKENS = 16384 };
 typedef struct {
     const char *costs_path, *store;
     int mix;
-    bool size_given, json;
+    bool json;
     pm_list gpus;
     pm_workload_size size;
     pm_calibration calibration;
@@ -23,7 +23,7 @@ static void print_table(const settings *s, const char *lengths, const pm_simulat
     printf("Simulated, not measured: %s, lengths \"%s\", %s tokens a step, micro-batches of %s, %s "
            "costs.\n"
            "%d GPUs a node at %.0f GB/s, %.0f GB/s a GPU between nodes, %.0f us a message.\n\n",
-           pm_model_size_names[s->calibration.size], lengths,
+           pm_model_choice_name(&s->calibration.choice), lengths,
            pm_show_count((int64_t)rows->tokens).text,
            pm_show_count(s->calibration.micro_tokens).text, s->costs_path ? "measured" : "built-in",
            (int)s->cluster.gpus_per_node, s->cluster.node_bytes_per_second / 1e9,
@@ -75,13 +75,18 @@ static bool print_json(const settings *s, const char *lengths, const pm_simulati
 
 static bool choose_costs(settings *s, pm_error *err) {
     const int64_t micro_tokens = s->calibration.micro_tokens;
+    const pm_model_choice *choice = &s->calibration.choice;
     if (s->costs_path) {
-        if (s->size_given)
-            return pm_fail_usage(err, "the --costs file names its own model: leave out --model");
+        if (choice->size_given || choice->arch_given || choice->config)
+            return pm_fail_usage(
+                err,
+                "the --costs file names its own model: leave out --model, --arch and --config");
         if (!pm_read_calibration(s->costs_path, &s->calibration, err)) return false;
     } else {
-        const pm_model model = pm_calibrated_model(&s->calibration);
-        s->calibration.costs = pm_costs_of(&model, true);
+        if (!pm_check_model_choice(choice, err) ||
+            !pm_choose_model(choice, 0, &s->calibration.model, err))
+            return false;
+        s->calibration.costs = pm_costs_of(&s->calibration.model, true);
         s->calibration.micro_tokens = DEFAULT_MICRO_TOKENS;
     }
     if (micro_tokens > 0) s->calibration.micro_tokens = micro_tokens;
@@ -109,7 +114,7 @@ int pm_bench_simulate(int argc, char **argv) {
     settings s = {.mix = PM_MIX_TAIL,
                   .gpus.text = "8,16,32,64,128,256,512,1024",
                   .size = {.steps = 20, .batch_tokens = 4 << 20},
-                  .calibration.size = DEFAULT_SIZE,
+                  .calibration.choice.size = DEFAULT_SIZE,
                   .cluster.gpus_per_node = 8};
     double node_gbs = 360, network_gbs = 45, latency_us = 15;
     const pm_option options[] = {
@@ -121,9 +126,10 @@ int pm_bench_simulate(int argc, char **argv) {
          .help = "Take the first steps of this pack store instead."},
         {"costs", PM_OPTION_PATH, (void *)&s.costs_path, "FILE",
          .help = "What pm-bench costs --json measured (default: the built-in costs of an H100)."},
-        {"model", PM_OPTION_CHOICE, &s.calibration.size,
+        {"model", PM_OPTION_CHOICE, &s.calibration.choice.size,
          .help = "The size, without --costs (default: 1.4b).", .choices = pm_model_size_names,
-         .given = &s.size_given},
+         .given = &s.calibration.choice.size_given},
+        PM_ARCH_OPTIONS(s.calibration.choice),
         {"micro-tokens", PM_OPTION_INT, &s.calibration.micro_tokens, "N",
          "Tokens in a micro-batch (default: as in --costs, or 16K).", .min = 1, .max = 1 << 26},
         {"batch-tokens", PM_OPTION_INT, &s.size.batch_tokens, "N",

@@ -1,8 +1,11 @@
 // pm-bench's subcommands for many GPUs. Each is a `main`; argv[0] is its own name.
 #pragma once
 
+#include <limits.h>
+
 #include "common/json.h"
 #include "tools/bench/workload.h"
+#include "train/hub/choice.h"
 #include "train/planner/step_plan.h"
 
 int pm_bench_costs(int argc, char **argv);
@@ -10,12 +13,13 @@ int pm_bench_simulate(int argc, char **argv);
 
 // What `pm-bench costs` measures and `pm-bench simulate` reads.
 typedef struct {
-    int size; // an index into pm_model_sizes
+    pm_model_choice choice;
+    pm_model model;
+    char config[PATH_MAX]; // what `choice` points to, once read from a file
     int64_t micro_tokens;
     pm_costs costs;
 } pm_calibration;
 
-pm_model pm_calibrated_model(const pm_calibration *calibration);
 void pm_put_calibration(pm_json_writer *writer, const pm_calibration *calibration);
 bool pm_read_calibration(const char *path, pm_calibration *calibration, pm_error *err);
 

@@ -130,7 +130,7 @@ static double collective_seconds(const pm_model *model, const pm_cluster *cluste
 bool pm_simulate(const pm_calibration *calibration, const pm_cluster *cluster,
                  const pm_workload *workload, int gpus, pm_simulation *result, pm_error *err) {
     if (workload->count == 0) return pm_fail(err, "there are no documents to plan");
-    const pm_model model = pm_calibrated_model(calibration);
+    const pm_model model = calibration->model;
     pm_costs costs = calibration->costs;
     costs.hop = pm_hop_seconds(&model, cluster->latency_seconds,
                                gpus > cluster->gpus_per_node ? cluster->network_bytes_per_second

@@ -3,15 +3,17 @@
 #include "tools/bench/commands.h"
 #include "tools/bench/lists.h"
 #include "tools/bench/results.h"
+#include "train/hub/choice.h"
 
 #define MOST_STEP_TOKENS (INT64_C(1) << 30)
-enum { PUBLISHED_VOCAB_SIZE = 50277, MOST_WORKLOADS = 2 * PM_MAX_LIST_ITEMS + 1 };
+enum { MOST_WORKLOADS = 2 * PM_MAX_LIST_ITEMS + 1 };
 
 typedef struct {
     pm_list models, mixes, document_tokens, modes, micro_tokens, head_tokens, recomputes;
     const char *store;
     pm_workload_size size;
-    int64_t layers, width, vocab_size, memory_limit_bytes;
+    pm_model_choice choice; // but for its size, which `models` lists
+    int64_t vocab_size, memory_limit_bytes;
     int device;
     bool no_breakdown, json;
 
@@ -19,12 +21,25 @@ typedef struct {
     size_t workload_count;
 } suite;
 
+static pm_model_choice choice_at(const suite *s, size_t index) {
+    pm_model_choice choice = s->choice;
+    choice.size = (int)s->models.items[index];
+    return choice;
+}
+
+static bool check_models(const suite *s, pm_error *err) {
+    for (size_t i = 0; i < PM_MAX(s->models.count, 1); i++) {
+        const pm_model_choice choice = choice_at(s, i);
+        if (!pm_check_model_choice(&choice, err)) return false;
+    }
+    return true;
+}
+
 static bool parse_lists(suite *s, pm_error *err) {
     if (!s->mixes.text && !s->document_tokens.text && !s->store) s->mixes.text = "paper";
-    if (!s->layers != !s->width || (s->layers && s->models.text))
-        return pm_fail_usage(err, "give either --model, or both --layers and --width");
+    s->choice.size_given = s->models.text != NULL;
     return pm_parse_choices(&s->models, "model", pm_model_size_names, err) &&
-           pm_parse_choices(&s->mixes, "mix", pm_mix_names, err) &&
+           check_models(s, err) && pm_parse_choices(&s->mixes, "mix", pm_mix_names, err) &&
            pm_parse_numbers(&s->document_tokens, "document-tokens", 1, MOST_STEP_TOKENS, err) &&
            pm_parse_choices(&s->modes, "mode", pm_mode_names, err) &&
            pm_parse_numbers(&s->micro_tokens, "micro-tokens", 0, MOST_STEP_TOKENS, err) &&
@@ -60,21 +75,18 @@ static size_t next_digit(size_t *number, size_t base) {
     return digit;
 }
 
-static pm_trial trial_at(const suite *s, size_t index) {
-    pm_trial trial = {.memory_limit_bytes = s->memory_limit_bytes, .breakdown = !s->no_breakdown};
-    trial.head_tokens = s->head_tokens.items[next_digit(&index, s->head_tokens.count)];
-    trial.micro_tokens = s->micro_tokens.items[next_digit(&index, s->micro_tokens.count)];
-    trial.recompute = (pm_recompute)s->recomputes.items[next_digit(&index, s->recomputes.count)];
-    trial.mode = (pm_mode)s->modes.items[next_digit(&index, s->modes.count)];
-    trial.workload = &s->workloads[next_digit(&index, s->workload_count)];
+static bool find_trial(const suite *s, size_t index, pm_trial *trial, pm_error *err) {
+    *trial = (pm_trial){.memory_limit_bytes = s->memory_limit_bytes, .breakdown = !s->no_breakdown};
+    trial->head_tokens = s->head_tokens.items[next_digit(&index, s->head_tokens.count)];
+    trial->micro_tokens = s->micro_tokens.items[next_digit(&index, s->micro_tokens.count)];
+    trial->recompute = (pm_recompute)s->recomputes.items[next_digit(&index, s->recomputes.count)];
+    trial->mode = (pm_mode)s->modes.items[next_digit(&index, s->modes.count)];
+    trial->workload = &s->workloads[next_digit(&index, s->workload_count)];
 
-    int64_t vocab_size = s->vocab_size ? s->vocab_size : trial.workload->vocab_size;
-    pm_model_size size = pm_model_sizes[s->models.items[index]];
-    if (s->layers) size = (pm_model_size){s->layers, .width = s->width};
-    trial.model_name = s->layers ? "custom" : pm_model_size_names[s->models.items[index]];
-    trial.model =
-        pm_model_of(size.layers, size.width, vocab_size ? vocab_size : PUBLISHED_VOCAB_SIZE);
-    return trial;
+    const pm_model_choice choice = choice_at(s, index);
+    trial->model_name = pm_model_choice_name(&choice);
+    return pm_choose_model(&choice, s->vocab_size ? s->vocab_size : trial->workload->vocab_size,
+                           &trial->model, err);
 }
 
 // One that does not fit is no reason to lose the others.
@@ -84,9 +96,9 @@ static bool run_trials(const suite *s, const pm_machine *machine, pm_error *err)
     size_t failures = 0;
     pm_results results = pm_results_begin(machine, s->json);
     for (size_t index = 0; index < count; index++) {
-        pm_trial trial = trial_at(s, index);
+        pm_trial trial;
         pm_trial_result result;
-        if (pm_run_trial(machine, &trial, &result, err)) {
+        if (find_trial(s, index, &trial, err) && pm_run_trial(machine, &trial, &result, err)) {
             pm_results_add_trial(&results, &trial, &result);
         } else {
             pm_results_add_failure(&results, &trial, err);
@@ -115,10 +127,12 @@ int pm_bench_steps(int argc, char **argv) {
                .size = {.steps = 3}};
     const pm_option options[] = {
         {"model", PM_OPTION_TEXT, &s.models.text, "LIST",
-         .help = "Of tiny, 130m, 370m, 790m, 1.4b and 2.8b (default: 130m; on the CPU, tiny)."},
-        {"layers", PM_OPTION_INT, &s.layers, "N", "With --width, a model of another size.",
+         .help = "Of tiny, 130m, 370m, 790m, 1.4b and 2.8b, or Mamba-2's 780m, 1.3b and "
+                 "2.7b (default: 130m; on the CPU, tiny)."},
+        PM_ARCH_OPTIONS(s.choice),
+        {"layers", PM_OPTION_INT, &s.choice.layers, "N", "With --width, a model of another size.",
          .min = 1, .max = 4096},
-        {"width", PM_OPTION_INT, &s.width, "N", "See --layers.", .min = 1, .max = 65536},
+        {"width", PM_OPTION_INT, &s.choice.width, "N", "See --layers.", .min = 1, .max = 65536},
         {"vocab-size", PM_OPTION_INT, &s.vocab_size, "N",
          "The number of ids (default: the store's, or 50277).", .min = 1, .max = 1 << 24},
         {"mix", PM_OPTION_TEXT, &s.mixes.text, "LIST",

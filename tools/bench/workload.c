@@ -51,34 +51,47 @@ bool pm_workload_of_document(pm_workload_size size, pm_workload *workload, pm_er
     return true;
 }
 
-static bool add_store_step(pm_workload *workload, int64_t step, const pm_mixture *mixture,
-                           pm_order *order, pm_error *err) {
+static bool read_step(const pm_mixture *mixture, pm_order *order, pm_documents *documents,
+                      pm_error *err) {
     pm_order_step chosen;
-    pm_documents documents = {0};
+    pm_documents_clear(documents);
     bool ok = pm_order_next(order, &chosen, err);
     for (size_t i = 0; ok && i < chosen.count; i++)
-        ok = pm_mixture_read_chain(mixture, chosen.chains[i], &documents, err);
-    for (size_t i = 0; ok && i < documents.count; i++)
-        ok = add(workload, step, documents.items[i].length, err);
-    pm_documents_free(&documents);
+        ok = pm_mixture_read_chain(mixture, chosen.chains[i], documents, err);
     return ok;
+}
+
+bool pm_visit_store_steps(const char *path, pm_workload_size size, pm_step_visitor *visit,
+                          void *context, pm_error *err) {
+    char *const paths[] = {(char *)path};
+    pm_mixture *mixture = pm_mixture_open(&(pm_mixture_options){paths, .count = 1}, err);
+    if (!mixture) return false;
+    pm_order_options options = pm_mixture_order(mixture, (uint64_t)size.seed, size.batch_tokens);
+    pm_order *order = pm_order_open(&options, err);
+    pm_documents documents = {0};
+    bool ok = order != NULL;
+    for (int64_t step = 0; ok && step < size.steps; step++)
+        ok =
+            read_step(mixture, order, &documents, err) &&
+            visit(context, &(pm_store_step){step, mixture->tokenizer->vocab_size, &documents}, err);
+    pm_documents_free(&documents);
+    pm_order_close(order);
+    pm_mixture_close(mixture);
+    return ok;
+}
+
+static bool add_store_step(void *context, const pm_store_step *step, pm_error *err) {
+    pm_workload *workload = context;
+    workload->vocab_size = step->vocab_size;
+    for (size_t i = 0; i < step->documents->count; i++)
+        if (!add(workload, step->index, step->documents->items[i].length, err)) return false;
+    return true;
 }
 
 bool pm_workload_of_store(const char *path, pm_workload_size size, pm_workload *workload,
                           pm_error *err) {
-    char *const paths[] = {(char *)path};
-    pm_mixture *mixture = pm_mixture_open(&(pm_mixture_options){paths, .count = 1}, err);
-    if (!mixture) return false;
     workload->name = "store";
-    workload->vocab_size = mixture->tokenizer->vocab_size;
-    pm_order_options options = pm_mixture_order(mixture, (uint64_t)size.seed, size.batch_tokens);
-    pm_order *order = pm_order_open(&options, err);
-    bool ok = order != NULL;
-    for (int64_t step = 0; ok && step < size.steps; step++)
-        ok = add_store_step(workload, step, mixture, order, err);
-    pm_order_close(order);
-    pm_mixture_close(mixture);
-    return ok;
+    return pm_visit_store_steps(path, size, add_store_step, workload, err);
 }
 
 void pm_workload_free(pm_workload *workload) {

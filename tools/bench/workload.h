@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "train/data/dataset.h"
 
 typedef enum { PM_MIX_CHAT, PM_MIX_PAPER, PM_MIX_DENSE, PM_MIX_LONG, PM_MIX_TAIL } pm_mix;
 extern const char *const pm_mix_names[]; // ends with NULL
@@ -34,3 +34,13 @@ bool pm_workload_of_document(pm_workload_size size, pm_workload *workload, pm_er
 bool pm_workload_of_store(const char *path, pm_workload_size size, pm_workload *workload,
                           pm_error *err);
 void pm_workload_free(pm_workload *workload);
+
+typedef struct {
+    int64_t index, vocab_size;
+    const pm_documents *documents;
+} pm_store_step;
+typedef bool pm_step_visitor(void *context, const pm_store_step *step, pm_error *err);
+
+// The steps of pm_workload_of_store with their tokens, one at a time.
+bool pm_visit_store_steps(const char *path, pm_workload_size size, pm_step_visitor *visit,
+                          void *context, pm_error *err);

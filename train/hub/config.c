@@ -1,5 +1,10 @@
 #include "train/hub/config.h"
 
+#include <limits.h>
+#include <stdio.h>
+
+#include "common/files.h"
+#include "common/memory.h"
 #include "common/options.h"
 #include "train/hub/families/family.h"
 
@@ -13,12 +18,29 @@ static int32_t read_token(json_object *json, const char *key) {
     return id >= 0 && id <= INT32_MAX ? (int32_t)id : -1;
 }
 
+static int64_t read_vocabulary_unit(const pm_config_file *file) {
+    const int64_t unit = pm_json_int(file->json, "pad_vocab_size_multiple", 8);
+    return file->format == PM_HUB_FORMAT ? 1 : PM_MIN(PM_MAX(unit, 1), INT32_MAX);
+}
+
+const char *pm_config_name(const char *folder) {
+    static const char *const names[] = {PM_CONFIG_FILE, "params.json"};
+    for (size_t i = 0; i < PM_COUNT(names); i++) {
+        char path[PATH_MAX];
+        if (snprintf(path, sizeof path, "%s/%s", folder, names[i]) < PATH_MAX &&
+            pm_path_exists(path))
+            return names[i];
+    }
+    return NULL;
+}
+
 bool pm_config_parse(json_object *json, const char *path, pm_config *config, pm_error *err) {
     pm_config_file file = {.json = json, .path = path};
     const pm_family *family = pm_family_of_config(&file, err);
     json_object *ours = pm_json_member(json, OUR_KEY, json_type_object);
     *config = (pm_config){
-        .original = file.original,
+        .vocabulary_unit = read_vocabulary_unit(&file),
+        .original = file.format == PM_ORIGINAL_FORMAT,
         .ours = ours != NULL,
         .start_token = read_token(ours, "start_token"),
         .end_token = read_token(json, "eos_token_id"),

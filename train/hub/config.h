@@ -6,15 +6,21 @@
 #include "train/hub/formats/numbers.h"
 #include "train/model/model.h"
 
+#define PM_CONFIG_FILE "config.json"
+
 // What a configuration says. Published ones get some sizes wrong, so the rest come from tensors.
 typedef struct {
     pm_model model;                          // not yet checked, and its vocabulary not rounded up
+    int64_t vocabulary_unit;                 // to which its format rounds the vocabulary up
     bool original, ours;                     // see pm_saved_model
     int32_t start_token, end_token;          // -1 for none
     const char *tokenizer_name, *chat_style; // NULL, or inside the JSON
 } pm_config;
 
-// Takes Hugging Face's keys or the original ones. What no family knows is refused by name.
+// PM_CONFIG_FILE, or Mistral's params.json, if the folder holds one; otherwise NULL.
+const char *pm_config_name(const char *folder);
+
+// Takes the keys of any pm_config_format. What no family knows is refused by name.
 bool pm_config_parse(json_object *json, const char *path, pm_config *config, pm_error *err);
 
 // The caller frees the text.

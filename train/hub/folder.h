@@ -5,11 +5,11 @@
 #include <stdint.h>
 
 #include "schema/tokenizer_record.h"
+#include "train/hub/config.h"
 #include "train/hub/flat.h"
 #include "train/hub/formats/weights_files.h"
 #include "train/hub/peft/adapter.h"
 
-#define PM_CONFIG_FILE "config.json"
 // The same in an adapter's folder, where transformers would take a config.json for a whole model's.
 #define PM_MERGED_CONFIG_FILE "merged_config.json"
 
@@ -37,6 +37,10 @@ typedef struct {
     char *base_folder;               // of `tensors`
     int64_t first_new_row, new_rows; // of the embedding and the head, for a store's added tokens
 } pm_saved_model;
+
+// The folder itself, a run's model/, or that of a name in the local Hugging Face cache. The caller
+// frees it.
+char *pm_find_model_folder(const char *name, pm_error *err);
 
 // Takes a folder, a run's folder (for its model/), or a name in the local Hugging Face cache. Loads
 // no weights yet, but refuses another architecture, and a tensor that is missing or misshapen.

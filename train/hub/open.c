@@ -25,11 +25,10 @@ static bool holds(const char *folder, const char *name) {
 }
 
 static bool holds_model(const char *folder) {
-    return holds(folder, PM_CONFIG_FILE) || holds(folder, PM_ADAPTER_CONFIG_FILE);
+    return pm_config_name(folder) || holds(folder, PM_ADAPTER_CONFIG_FILE);
 }
 
-// The caller frees the result.
-static char *find_folder(const char *name, pm_error *err) {
+char *pm_find_model_folder(const char *name, pm_error *err) {
     char *folder = pm_find_path_or_name(name, err);
     if (!folder || holds_model(folder)) return folder;
     char *inner = pm_format(err, "%s/model", folder);
@@ -59,11 +58,11 @@ static bool find_base(pm_saved_model *saved, pm_error *err) {
                            saved->name, PM_MOST_ADAPTERS);
         pm_saved_adapter *adapter = &saved->adapters[saved->adapter_count++];
         if (!pm_saved_adapter_open(saved->base_folder, adapter, err)) return false;
-        if (holds(saved->base_folder, PM_CONFIG_FILE)) return true;
+        if (pm_config_name(saved->base_folder)) return true;
         char *base = pm_saved_adapter_base(adapter, err);
         if (!base) return false;
         free(saved->base_folder);
-        saved->base_folder = find_folder(base, err);
+        saved->base_folder = pm_find_model_folder(base, err);
         free(base);
         if (!saved->base_folder)
             return pm_fail_at(err, "%s/" PM_ADAPTER_CONFIG_FILE ": its base model",
@@ -197,7 +196,8 @@ static bool add_adapter(pm_saved_model *saved, const pm_saved_adapter *adapter, 
 
 static bool read_folders(pm_saved_model *saved, pm_error *err) {
     pm_config config = {0};
-    json_object *json = read_config(saved->base_folder, PM_CONFIG_FILE, &config, err);
+    const char *name = pm_config_name(saved->base_folder);
+    json_object *json = read_config(saved->base_folder, name ? name : PM_CONFIG_FILE, &config, err);
     bool ok = json && pm_index_folder(&saved->tensors, saved->base_folder, err) &&
               read_shape(saved, &config, err) &&
               read_tokenizer(saved, saved->base_folder, &config, err);
@@ -212,7 +212,7 @@ pm_saved_model *pm_saved_model_open(const char *folder_or_name, pm_error *err) {
     pm_saved_model *saved = pm_allocate(1, sizeof *saved, err);
     if (!saved) return NULL;
     saved->name = pm_format(err, "%s", folder_or_name);
-    saved->folder = saved->name ? find_folder(saved->name, err) : NULL;
+    saved->folder = saved->name ? pm_find_model_folder(saved->name, err) : NULL;
     if (saved->folder && find_base(saved, err) && read_folders(saved, err)) return saved;
     pm_saved_model_close(saved);
     return NULL;

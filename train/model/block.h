@@ -117,7 +117,8 @@ typedef struct {
 
 struct pm_block_kind {
     bool (*check)(const pm_model *model, pm_error *err);
-    int (*tensors)(const pm_model *model, pm_tensor_spec *specs); // returns how many
+    void (*describe)(const pm_model *model, pm_shape_text *shape); // its sizes, by pm_add_to_shape
+    int (*tensors)(const pm_model *model, pm_tensor_spec *specs);  // returns how many
     pm_array_specs (*arrays)(const pm_model *model, const pm_device *device, int64_t tokens);
     pm_block_costs (*costs)(const pm_model *model, bool is_gpu);
     // These two may be NULL.
@@ -131,7 +132,8 @@ struct pm_block_kind {
                      pm_deferred *deferred);
 };
 
-// For `check`.
+// For `describe` and `check`.
+void pm_add_to_shape(pm_shape_text *shape, const char *format, ...) PM_PRINTF(2);
 bool pm_check_size(const char *what, int64_t size, int64_t unit, int64_t most, pm_error *err);
 
 static inline pm_rows pm_rows_at(const pm_device *device, pm_rows rows, int64_t row,

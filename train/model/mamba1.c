@@ -7,6 +7,8 @@
 //   out      = scan(u, dt, B, C) * silu(gate)
 //   residual += out_proj(out)
 //
+// FalconMamba divides each of x_proj's dt, B and C by its own rms.
+//
 // Every operator reads its inputs where the one before wrote them: nothing is copied or cast.
 #include <math.h>
 #include <string.h>
@@ -16,7 +18,7 @@
 #include "train/model/linear.h"
 
 enum { IN_PROJ, CONV_WEIGHT, CONV_BIAS, X_PROJ, DT_PROJ, DT_BIAS, A_LOG, SKIP, OUT_PROJ };
-enum { XZ, U, PROJECTED, DT, SAVED, OUT, D_OUT, D_XZ, D_U, D_DELTA, D_PROJECTED };
+enum { XZ, U, PROJECTED, INVERSE_RMS, DT, SAVED, OUT, D_OUT, D_XZ, D_U, D_DELTA, D_PROJECTED };
 enum { BC_COLUMNS = 2 * PM_STATES };
 
 // ---- Declarations
@@ -32,6 +34,13 @@ static bool check(const pm_model *model, pm_error *err) {
     return pm_check_size("inner width", model->mamba1.channels, 2L * PM_WIDTH_UNIT,
                          PM_MOST_CHANNELS, err) &&
            pm_check_size("time step rank", model->mamba1.dt_rank, 1, PM_MOST_WIDTH, err);
+}
+
+static void describe(const pm_model *model, pm_shape_text *shape) {
+    const pm_mamba1_sizes *sizes = &model->mamba1;
+    pm_add_to_shape(shape, "%d channels, rank %d", (int)sizes->channels, (int)sizes->dt_rank);
+    if (sizes->dt_bc_epsilon > 0)
+        pm_add_to_shape(shape, ", mixer epsilon %g", (double)sizes->dt_bc_epsilon);
 }
 
 static double start_log_of_state(const pm_tensor_spec *tensor, int64_t element, pm_random *random) {
@@ -71,10 +80,12 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
     const int64_t column = tokens * (int64_t)device->activation_bytes;
     const int64_t inner = column * channels, thin = column * projected_pitch(model);
     const int64_t saved = (int64_t)device->kernels->scan_saved_bytes(device, tokens, channels);
+    const int64_t norms = model->mamba1.dt_bc_epsilon > 0 ? tokens * PM_NORM_PARTS : 0;
     return (pm_array_specs){{
         [XZ] = {2 * inner, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
         [U] = {inner, PM_ACTIVATION, PM_RECOMPUTE_INNER},
         [PROJECTED] = {thin, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
+        [INVERSE_RMS] = {norms * (int64_t)sizeof(float), PM_ACTIVATION, PM_RECOMPUTE_LAYER},
         [DT] = {inner, PM_ACTIVATION, PM_RECOMPUTE_INNER},
         [SAVED] = {saved, PM_SAVED, PM_RECOMPUTE_LAYER},
         [OUT] = {inner, PM_ACTIVATION, PM_RECOMPUTE_NONE},
@@ -129,6 +140,7 @@ typedef struct {
     pm_linear in_proj, x_proj, dt_proj, out_proj;
     projections parts;
     pm_conv conv;
+    pm_part_norm norms; // FalconMamba's; otherwise their epsilon is 0
     pm_scan scan;
     pm_state_part scan_state;
 } mixer;
@@ -149,6 +161,10 @@ static mixer mixer_of(const pm_pass *pass, const pm_block *block) {
         .out_proj = pm_linear_of(pass, &w[OUT_PROJ], out),
         .parts = parts,
         .conv = pm_convolution_of(pass, block, &w[CONV_WEIGHT], &w[CONV_BIAS], parts.x, u),
+        .norms = {.widths = {pass->model->mamba1.dt_rank, PM_STATES, PM_STATES},
+                  .epsilon = pass->model->mamba1.dt_bc_epsilon,
+                  .rows = parts.dt_bc,
+                  .inverse_rms = block->arrays[INVERSE_RMS]},
         .scan = {.channels = channels,
                  .a_log = w[A_LOG].fp32,
                  .skip = w[SKIP].fp32,
@@ -193,6 +209,7 @@ static void mix(const mixer *m, bool relay) {
     conv.product = pm_linear_after_operator(&m->x_proj, m->parts.dt_bc, &x_proj);
     device->kernels->conv_forward(device, &conv);
     pm_linear_complete(&m->x_proj, m->parts.dt_bc);
+    if (m->norms.epsilon > 0) device->kernels->part_norm_forward(device, &m->norms);
     find_dt(m);
     if (relay) relay_scan(m);
     device->kernels->scan_forward(device, &m->scan);
@@ -246,6 +263,8 @@ static void backward(const pm_pass *pass, const pm_block *block, pm_rows d_out, 
     if (pm_must_relay(pass, PM_BACKWARD)) relay_scan_gradients(&m, d_scan.out);
     pass->device->kernels->scan_backward(pass->device, &m.scan, &d_scan);
     pm_linear_input_gradient(&m.dt_proj, d_scan.delta, d.dt);
+    if (m.norms.epsilon > 0)
+        pass->device->kernels->part_norm_backward(pass->device, &m.norms, d.dt_bc);
 
     // u also went into x_proj. That share of its gradient is added on the way, saving two passes.
     pm_matmul x_proj;
@@ -265,5 +284,5 @@ static void backward(const pm_pass *pass, const pm_block *block, pm_rows d_out, 
     pm_linear_weight_gradient(&m.dt_proj, d_scan.delta, deferred);
 }
 
-const pm_block_kind pm_mamba1_block = {check, tensors,      arrays,  costs,
+const pm_block_kind pm_mamba1_block = {check, describe,     tensors, arrays,  costs,
                                        state, raise_limits, forward, backward};

@@ -16,6 +16,11 @@ static bool check(const pm_model *model, pm_error *err) {
     return pm_check_size("MLP width", model->mlp.channels, PM_WIDTH_UNIT, PM_MOST_CHANNELS, err);
 }
 
+static void describe(const pm_model *model, pm_shape_text *shape) {
+    pm_add_to_shape(shape, "%s MLP of width %d", model->mlp.gated ? "SwiGLU" : "squared ReLU",
+                    (int)model->mlp.channels);
+}
+
 static int64_t up_columns(const pm_model *model) {
     return (model->mlp.gated ? 2 : 1) * model->mlp.channels;
 }
@@ -78,6 +83,7 @@ static void backward(const pm_pass *pass, const pm_block *block, pm_rows d_out, 
 }
 
 const pm_block_kind pm_mlp_block = {.check = check,
+                                    .describe = describe,
                                     .tensors = tensors,
                                     .arrays = arrays,
                                     .costs = costs,

@@ -2,14 +2,19 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "common/memory.h"
 #include "train/model/block.h"
 
-const char *const pm_model_size_names[] = {"tiny", "130m", "370m", "790m", "1.4b", "2.8b", NULL};
+const char *const pm_model_size_names[] = {"tiny", "130m", "370m", "790m", "1.4b",
+                                           "2.8b", "780m", "1.3b", "2.7b", NULL};
 const pm_model_size pm_model_sizes[] = {
-    {2, 64, 1e-2},       {24, 768, 3e-3},  {48, 1024, 1.5e-3},
-    {48, 1536, 1.25e-3}, {48, 2048, 1e-3}, {64, 2560, 4.8e-4},
+    {2, 64, 1e-2, false},       {24, 768, 3e-3, false},  {48, 1024, 1.5e-3, false},
+    {48, 1536, 1.25e-3, false}, {48, 2048, 1e-3, false}, {64, 2560, 4.8e-4, false},
+    {48, 1536, 1.25e-3, true},  {48, 2048, 1e-3, true},  {64, 2560, 4.8e-4, true},
 };
 
 enum { MOST_LAYERS = 4096, MOST_ROWS = 1 << 24, MOST_RANK = 1024 };
@@ -38,6 +43,31 @@ int64_t pm_model_blocks_of_kind(const pm_model *model, int kind) {
     for (int64_t block = 0; block < pm_model_blocks(model); block++)
         count += pm_model_kind_at(model, block) == kind;
     return count;
+}
+
+void pm_add_to_shape(pm_shape_text *shape, const char *format, ...) {
+    const size_t used = strlen(shape->text);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(shape->text + used, sizeof shape->text - used, format, arguments);
+    va_end(arguments);
+}
+
+pm_shape_text pm_model_shape(const pm_model *model) {
+    pm_shape_text shape = {""};
+    pm_add_to_shape(&shape, "%s (%s head, epsilon %g", model->type,
+                    model->untied_head ? "untied" : "tied", (double)model->norm_epsilon);
+    for (int kind = 0; kind < model->kind_count; kind++) {
+        pm_add_to_shape(&shape, "; ");
+        model->kinds[kind]->describe(model, &shape);
+    }
+    if (model->kind_count > 1) {
+        pm_add_to_shape(&shape, "; in the order ");
+        for (int i = 0; i < model->pattern_length; i++)
+            pm_add_to_shape(&shape, "%d", model->pattern[i] + 1);
+    }
+    pm_add_to_shape(&shape, ")");
+    return shape;
 }
 
 bool pm_check_size(const char *what, int64_t size, int64_t unit, int64_t most, pm_error *err) {

@@ -14,9 +14,17 @@ typedef struct pm_block_kind pm_block_kind; // see block.h
 // The kinds of block, each with the sizes that all its blocks in a model share.
 extern const pm_block_kind pm_mamba1_block;
 typedef struct {
-    int64_t channels; // the inner width, 2 x width as published
-    int64_t dt_rank;  // ceil(width / 16) as published
+    int64_t channels;    // the inner width, 2 x width as published
+    int64_t dt_rank;     // ceil(width / 16) as published
+    float dt_bc_epsilon; // of FalconMamba's norms on dt, B and C; 0 for no such norms
 } pm_mamba1_sizes;
+
+extern const pm_block_kind pm_mamba2_block;
+typedef struct {
+    int64_t heads, head_size; // their product is the inner width, 2 x width as published
+    int64_t states, groups;   // a group's heads share B and C, and are normalised together
+    float least_dt, most_dt;  // the time step's limits: 0 and infinity as published
+} pm_mamba2_sizes;
 
 extern const pm_block_kind pm_mlp_block;
 typedef struct {
@@ -51,13 +59,16 @@ typedef struct {
     pm_lora lora;
 
     pm_mamba1_sizes mamba1;
+    pm_mamba2_sizes mamba2;
     pm_mlp_sizes mlp;
 } pm_model;
 
 // With no blocks yet. The vocabulary is rounded up to a multiple of 8.
 pm_model pm_empty_model(const char *type, int64_t layers, int64_t width, int64_t vocab_size);
 void pm_model_add_block(pm_model *model, const pm_block_kind *kind);
-pm_model pm_model_of(int64_t layers, int64_t width, int64_t vocab_size); // Mamba-1, as published
+// Mamba-1 and Mamba-2, in the published proportions.
+pm_model pm_model_of(int64_t layers, int64_t width, int64_t vocab_size);
+pm_model pm_mamba2_model_of(int64_t layers, int64_t width, int64_t vocab_size);
 
 // Refuses what the kernels cannot run. All that follows takes a model that has passed.
 bool pm_model_check(const pm_model *model, pm_error *err);
@@ -73,10 +84,18 @@ static inline int pm_model_kind_at(const pm_model *model, int64_t block) {
 
 int64_t pm_model_blocks_of_kind(const pm_model *model, int kind);
 
+// In words, all that sets a model apart beside its layers, width and vocabulary. A run records
+// them, so the words for one shape must never change.
+typedef struct {
+    char text[1024];
+} pm_shape_text;
+pm_shape_text pm_model_shape(const pm_model *model);
+
 typedef struct {
     int64_t layers, width;
     double peak_rate; // of the published recipe
+    bool only_mamba2; // its name for a depth and width that Mamba-1 has too
 } pm_model_size;
 
-extern const char *const pm_model_size_names[]; // tiny, 130m, ... 2.8b; ends with NULL
+extern const char *const pm_model_size_names[]; // tiny, 130m, ...; ends with NULL
 extern const pm_model_size pm_model_sizes[];    // in the same order

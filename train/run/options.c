@@ -12,9 +12,6 @@ const char *const pm_save_choices[] = {"all", "model", "none", NULL};
 
 pm_train_options pm_train_defaults(void) {
     return (pm_train_options){
-        .model_size = PM_UNSET,
-        .layers = PM_UNSET,
-        .width = PM_UNSET,
         .steps = PM_UNSET,
         .tokens = PM_UNSET,
         .epochs = PM_UNSET,
@@ -39,12 +36,17 @@ pm_train_options pm_train_defaults(void) {
 }
 
 static bool check_model(const pm_train_options *options, pm_error *err) {
-    bool has_layers = options->layers != PM_UNSET, has_width = options->width != PM_UNSET;
-    int ways = (options->model_size != PM_UNSET) + (has_layers || has_width) + !!options->init;
+    const pm_model_choice *model = &options->model;
+    int ways =
+        model->size_given + (model->layers || model->width) + !!model->config + !!options->init;
     if (ways > 1)
-        return pm_fail_usage(err, "--model, --layers with --width, and --init each choose the "
-                                  "model. Give only one of them.");
-    return has_layers == has_width || pm_fail_usage(err, "give --layers and --width together");
+        return pm_fail_usage(err,
+                             "--model, --layers with --width, --config and --init each choose the "
+                             "model. Give only one of them.");
+    if (options->init && model->arch_given)
+        return pm_fail_usage(
+            err, "--init finds the architecture in the model's folder. Leave out --arch.");
+    return pm_check_model_choice(model, err);
 }
 
 static bool check_recipe(const pm_train_options *options, pm_error *err) {

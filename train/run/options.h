@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "common/options.h"
+#include "train/hub/choice.h"
 
 // For an option whose default depends on the stores, the device, other options or --from.
 enum { PM_UNSET = -1 };
@@ -19,8 +20,7 @@ typedef struct {
     const char *weights; // "3,1", or NULL
     pm_text_list validation_stores;
 
-    int model_size; // an index into pm_model_sizes
-    int64_t layers, width;
+    pm_model_choice model;
     const char *init, *from;
 
     int64_t steps, tokens;

@@ -4,12 +4,12 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/memory.h"
 #include "common/progress.h"
 
 enum { PUBLISHED_BATCH_TOKENS = 1 << 19, FEWEST_DEFAULT_STEPS = 100 };
-enum { SIZE_TINY, SIZE_130M };
 static const double PUBLISHED_FINAL_RATE = 1e-5, FINE_TUNING_RATE = 5e-5;
 
 static int64_t given_or(int64_t value, int64_t fallback) {
@@ -20,30 +20,33 @@ static double real_or(double value, double fallback) {
     return value == PM_UNSET ? fallback : value;
 }
 
-// A branch may be given the options of its parent, and so its size.
-static bool check_size(const pm_train_options *options, const pm_model *model, pm_error *err) {
-    pm_model_size size = {given_or(options->layers, model->layers),
-                          given_or(options->width, model->width), 0};
-    if (options->model_size != PM_UNSET) size = pm_model_sizes[options->model_size];
-    return (size.layers == model->layers && size.width == model->width) ||
+// A branch may be given the options of its parent, which must then choose the same model.
+static bool check_branch(const pm_train_options *options, const pm_model *model, pm_error *err) {
+    pm_model_choice choice = options->model;
+    if (!choice.size_given && !choice.layers) {
+        choice.layers = model->layers;
+        choice.width = model->width;
+    }
+    pm_model asked;
+    if (!pm_choose_model(&choice, 0, &asked, err)) return false;
+    bool same = asked.layers == model->layers && asked.width == model->width;
+    if (choice.arch_given) same &= strcmp(asked.type, model->type) == 0;
+    if (choice.config) same &= strcmp(pm_model_shape(&asked).text, pm_model_shape(model).text) == 0;
+    return same ||
            pm_fail_usage(err,
                          "%s: it has %" PRId64 " layers of width %" PRId64
-                         ", and a branch keeps its model. Leave out --model, --layers and --width.",
-                         options->from, model->layers, model->width);
+                         " and is a %s, and a branch keeps its "
+                         "model. Leave out --arch, --config, --model, --layers and --width.",
+                         options->from, model->layers, model->width, pm_model_shape(model).text);
 }
 
 static bool choose_model(const pm_train_options *options, const pm_mixture *mixture,
                          const pm_saved_model *init, bool on_gpu, pm_model *model, pm_error *err) {
-    int size = options->model_size;
-    if (size == PM_UNSET) size = on_gpu ? SIZE_130M : SIZE_TINY;
-    int64_t ids = mixture->tokenizer->vocab_size;
-    if (init)
-        *model = init->model;
-    else if (options->layers != PM_UNSET)
-        *model = pm_model_of(options->layers, options->width, ids);
-    else
-        *model = pm_model_of(pm_model_sizes[size].layers, pm_model_sizes[size].width, ids);
-    return pm_model_check(model, err) && (!options->from || check_size(options, model, err));
+    pm_model_choice choice = options->model;
+    if (!choice.size_given) choice.size = on_gpu ? PM_SIZE_130M : PM_SIZE_TINY;
+    if (!init) return pm_choose_model(&choice, mixture->tokenizer->vocab_size, model, err);
+    *model = init->model;
+    return pm_model_check(model, err) && (!options->from || check_branch(options, model, err));
 }
 
 // Halves the published batch until an epoch has enough steps, or each chain is a step.
@@ -185,6 +188,14 @@ static bool add_weights(pm_settings *settings, const pm_mixture *mixture, pm_err
     return ok;
 }
 
+// Release 0.1.0 recorded no shape: it made only the published Mamba-1, or took one from --init.
+static void add_shape(pm_settings *settings, const pm_model *model, bool from_init) {
+    const pm_model published = pm_model_of(model->layers, model->width, model->vocabulary);
+    const pm_shape_text shape = pm_model_shape(model), usual = pm_model_shape(&published);
+    if (from_init ? strcmp(model->type, published.type) != 0 : strcmp(shape.text, usual.text) != 0)
+        pm_settings_add(settings, "shape", "%s", shape.text);
+}
+
 static bool add_model(pm_settings *settings, const pm_model *model, const pm_saved_model *init,
                       pm_error *err) {
     uint64_t fingerprint = 0, checksum = 0;
@@ -197,6 +208,7 @@ static bool add_model(pm_settings *settings, const pm_model *model, const pm_sav
     } else {
         pm_settings_add(settings, "init_fingerprint", "none");
     }
+    add_shape(settings, model, init != NULL);
     pm_settings_add_int(settings, "layers", model->layers);
     pm_settings_add_int(settings, "width", model->width);
     pm_settings_add_int(settings, "vocabulary", model->vocabulary);

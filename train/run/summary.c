@@ -41,6 +41,7 @@ static const field fields[] = {
     FIELD("save_stall_seconds", save_stall_seconds),
     FIELD("save_write_seconds", save_write_seconds),
     FIELD("model_dtype", model_type),
+    FIELD("arch", arch),
     FIELD("parameters", parameters),
     FIELD("layers", layers),
     FIELD("width", width),
@@ -95,8 +96,8 @@ static pm_figure show_bytes(int64_t bytes) {
 
 void pm_summary_describe_plan(const pm_train_summary *summary,
                               void (*say)(const char *format, ...) PM_PRINTF(1)) {
-    say("model: %" PRId64 " layers of width %" PRId64 ", %s parameters", summary->layers,
-        summary->width, pm_show_count(summary->parameters).text);
+    say("model: %" PRId64 " %s layers of width %" PRId64 ", %s parameters", summary->layers,
+        summary->arch, summary->width, pm_show_count(summary->parameters).text);
     say("recipe: %s steps (%s to an epoch), --batch-tokens %" PRId64 " --lr %g --warmup %" PRId64,
         pm_show_count(summary->steps).text, pm_show_count(summary->epoch_steps).text,
         summary->batch_tokens, summary->rate, summary->warmup_steps);

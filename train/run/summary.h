@@ -19,7 +19,7 @@ typedef struct {
     int64_t steps, epoch_steps, batch_tokens, warmup_steps;
     double rate;
 
-    char device[96], recompute[16];
+    char arch[32], device[96], recompute[16];
     int64_t ranks, micro_tokens;
     int64_t parameter_bytes, optimizer_bytes, activation_bytes, scratch_bytes, context_bytes;
     int64_t device_bytes, host_bytes;

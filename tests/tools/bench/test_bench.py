@@ -86,6 +86,20 @@ def test_operators_alone(pm, device):
     assert rows["conv_forward"]["bytes"] == 2 * 2100 * 64 * (4 if device == "cpu" else 2)
 
 
+def test_mamba2_has_its_own_operators(pm, device):
+    shape = ["--channels", 64, "--tokens", 300, "--repeats", 1, "--device", device]
+    alone = pm.json("bench", "operators", "--arch", "mamba2", *shape)["results"]
+    assert [result["mix"] for result in alone] == ["dense", "paper", "document", "chat"]
+    (pm.folder / "shape.json").write_text(
+        '{"model_type": "mamba2", "hidden_size": 32, "num_hidden_layers": 1, "n_groups": 1}'
+    )
+    workload = ["--batch-tokens", 64, "--steps", 1, "--device", device]
+    [step] = pm.json("bench", "--config", "shape.json", *workload)["results"]
+    assert (step["arch"], step["width"], step["vocab_size"]) == ("mamba2", 32, 32768)
+    for result in (alone[0], step):
+        assert {"ssd_forward", "ssd_backward", "gated_norm_backward"} <= by_name(result).keys()
+
+
 def test_one_that_does_not_fit_spares_the_others(pm):
     sizes = ["--model", "2.8b,tiny", "--memory-limit", "1G", "--device", "cpu"]
     done = pm("bench", *SMALL, *sizes, "--json", status=1)

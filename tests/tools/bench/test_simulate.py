@@ -46,12 +46,25 @@ def test_even_work_takes_its_share_of_the_time(pm):
 def test_a_store_and_measured_costs_can_be_simulated(pm, device):
     costs = pm.json("bench", "costs", "--model", "tiny", "--micro-tokens", 8, "--device", device)
     assert {step["held_out"] for step in costs["steps"]} == {True, False}
+    assert costs["costs"]["spread_token_seconds"] > 0
     costs["costs"]["token_seconds"] += 1e-9  # at this size, noise may hide the tokens' cost
     (pm.folder / "costs.json").write_text(json.dumps(costs))
     store = make_store(pm, "texts", sentences(1, 40))
     line = ("--costs", "costs.json", "--store", store, "--batch-tokens", 200, "--steps", 2)
     [row] = simulate(pm, *line, "--gpus", 2)
     assert 200 <= row["step_tokens"] < 296
+
+
+def test_costs_are_measured_and_read_for_a_configuration(pm, device):
+    shape = {"model_type": "mamba2", "hidden_size": 32, "num_hidden_layers": 1, "n_groups": 1}
+    (pm.folder / "shape.json").write_text(json.dumps(shape | {"vocab_size": 64}))
+    model = "--config", "shape.json", "--micro-tokens", 8
+    costs = pm.json("bench", "costs", *model, "--device", device)
+    assert costs["arch"] == "mamba2" and costs["costs"]["spread_token_seconds"] > 0
+    costs["costs"]["token_seconds"] += 1e-9
+    (pm.folder / "costs.json").write_text(json.dumps(costs))
+    line = "--costs", "costs.json", "--batch-tokens", 200, "--steps", 1, "--gpus", 2
+    assert pm.json("bench", "simulate", *line)["parameters"] == costs["parameters"]
 
 
 @pytest.mark.parametrize(

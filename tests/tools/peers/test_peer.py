@@ -25,6 +25,11 @@ def test_dense_steps_are_cut_evenly_and_hold_no_padding():
         batching.dense([100], 2048)
 
 
+def test_packed_steps_have_the_dense_shapes_and_every_boundary():
+    step = batching.packed([100, 2048, 3000, 996], capacity=2 * 2048)
+    assert step == [Batch(1, 2048, 2048, (0, 100)), Batch(2, 2048, 4096, (100, 3100))]
+
+
 @pytest.mark.parametrize("capacity", [2048, 10240, 86016])
 def test_every_document_is_in_one_batch_that_fits(lengths, capacity):
     for step in (batching.padded(lengths, capacity), batching.by_length(lengths, capacity, 4096)):
@@ -68,6 +73,7 @@ def test_only_like_is_compared_with_like():
     assert {part: [row["ratio"] for row in rows] for part, rows in found.items()} == {
         "steps": [3],
         "scan": [4],
+        "mixes": [1],
         "memory": [0.5],
     }
     assert "| 130m | dense, no boundaries | 300 | 100 | 3.00x |" in ratios.as_markdown(found)

@@ -33,13 +33,16 @@ def train(pm, name, store, *options, device="cpu"):
     return pm.folder / name / "model"
 
 
-def trained_model(pm):
+def trained_model(pm, arch="mamba"):
     """A small model of bytes, and its store, made once in `pm`'s folder."""
-    model, store = pm.folder / "shared-run/model", pm.folder / "shared.db"
-    if not model.exists():
+    model, store = pm.folder / f"shared-{arch}/model", pm.folder / "shared.db"
+    if not store.exists():
         make_store(pm, "shared", sentences(120, seed=1), pack=["--length", 256])
+    if not model.exists():
         recipe = ["--steps", 80, "--batch-tokens", 256, "--lr", 1e-2]
-        train(pm, "shared-run", store, "--model", "tiny", *recipe)
+        train(pm, model.parent.name, store, "--arch", arch, "--model", "tiny", *recipe)
+        if arch == "mamba2":  # transformers pads every document to a whole chunk
+            edit_json(model / "config.json", chunk_size=16)
     return model, store
 
 

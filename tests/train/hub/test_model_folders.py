@@ -1,4 +1,4 @@
-"""Every layout of a folder gives the same loss, and what is not Mamba-1 is refused by name."""
+"""Every layout of a folder gives the same loss, and what no family can run is refused by name."""
 
 import math
 import shutil
@@ -171,8 +171,12 @@ def test_torch_files_that_are_refused(folder, settings, message):
 @pytest.mark.parametrize(
     ("original", "changes", "message"),
     [
-        (False, {"model_type": "falcon_mamba"}, '"falcon_mamba"'),
-        (False, {"model_type": "mamba2"}, '"mamba2"'),
+        (
+            False,
+            {"model_type": "llama"},
+            '"llama"; the types that can be loaded are: mamba, mamba2',
+        ),
+        (False, {"model_type": "mamba2"}, "state size is 16, and must be 64 or 128"),
         (False, {"state_size": 64}, '"state_size" is 64'),
         (False, {"use_bias": True}, '"use_bias" is true'),
         (False, {"hidden_act": "gelu"}, '"hidden_act" is "gelu"'),
@@ -181,7 +185,7 @@ def test_torch_files_that_are_refused(folder, settings, message):
         (False, {"hidden_size": 96}, "has shape [264, 64]"),
         (False, {"num_hidden_layers": 1}, "holds backbone.layers.1."),
         (False, {"tie_word_embeddings": False}, "no tensor lm_head.weight"),
-        (True, {"ssm_cfg": {"layer": "Mamba2"}}, '"Mamba2"'),
+        (True, {"ssm_cfg": {"layer": "Mamba3"}}, '"Mamba3"'),
         (True, {"attn_layer_idx": [1]}, '"attn_layer_idx" is [1]'),
         (True, {"rms_norm": False}, '"rms_norm" is false'),
     ],

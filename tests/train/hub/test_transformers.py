@@ -1,4 +1,4 @@
-"""What we compute and save, against transformers' MambaForCausalLM in fp32 on the CPU."""
+"""What we compute and save, against transformers in fp32 on the CPU."""
 
 import functools
 import logging
@@ -13,15 +13,11 @@ import pytest
 
 from tests.support.commands import TEST_BIN
 from tests.train.hub import model_files as files
+from tests.train.hub import oracle
 
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
+torch, transformers = oracle.torch, oracle.transformers
 load_file = pytest.importorskip("safetensors.torch").load_file
-torch.set_num_threads(1)  # the models are too small for more
-
-
-def load(folder):
-    return transformers.MambaForCausalLM.from_pretrained(folder).float()
+load = oracle.load
 
 
 def logits_of(model, documents):
@@ -60,32 +56,24 @@ def ours(session_pm):
     return files.trained_model(session_pm)
 
 
-@pytest.fixture(scope="module")
-def theirs(session_pm):
-    """A model of other proportions and with an untied head, which transformers made and trained."""
-    torch.manual_seed(0)
-    shape = {"vocab_size": 261, "hidden_size": 32, "num_hidden_layers": 3, "expand": 4}
-    config = transformers.MambaConfig(
-        **shape,
-        time_step_rank=5,
-        layer_norm_epsilon=1e-3,
-        tie_word_embeddings=False,
-        eos_token_id=256,
-    )
-    model = transformers.MambaForCausalLM(config)
+@functools.cache
+def theirs(pm, name):
+    """The folder of a model that transformers made and trained."""
+    model = oracle.new_model(name)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     for step in range(25):
         optimizer.zero_grad()
         mean_loss(model, [list(text.encode()) for text in files.sentences(4, step, 3)]).backward()
         optimizer.step()
-    model.save_pretrained(session_pm.folder / "theirs")
-    return session_pm.folder / "theirs"
+    model.save_pretrained(pm.folder / f"their {name}")
+    return pm.folder / f"their {name}"
 
 
-@pytest.fixture(params=["ours", "theirs"])
-def folder(request):
-    made = request.getfixturevalue(request.param)
-    return made[0] if request.param == "ours" else made
+@pytest.fixture(params=["our mamba", "our mamba2", *oracle.SHAPES])
+def folder(request, session_pm):
+    if request.param in oracle.SHAPES:
+        return theirs(session_pm, request.param)
+    return files.trained_model(session_pm, request.param.removeprefix("our "))[0]
 
 
 def test_logits_and_every_gradient(pm, folder, device, record_property):
@@ -174,26 +162,57 @@ def test_files_that_torch_wrote(pm, ours, layout):
     assert pm.json("eval", folder, store, "--device", "cpu")["loss"] == pytest.approx(wanted, 1e-5)
 
 
+@pytest.fixture
+def load_quietly(request, caplog):
+    """Loads a folder's model and tokenizer, and fails on any warning."""
+    logger = logging.getLogger("transformers")
+    logger.addHandler(caplog.handler)
+    request.addfinalizer(lambda: logger.removeHandler(caplog.handler))
+
+    def load_both(folder):
+        caplog.clear()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+                folder, output_loading_info=True
+            )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        assert [str(warning.message) for warning in caught] + caplog.messages == []
+        assert not any(loading.values())
+        assert [type(model).__name__] == model.config.architectures
+        return model, tokenizer
+
+    return load_both
+
+
 @pytest.mark.parametrize("tokenizer", ["bytes", "gpt-neox", "phi-3", "qwen3"])
-def test_what_we_save_loads_with_no_warning(pm, request, tokenizer, caplog):
+def test_what_we_save_loads_with_no_warning(pm, request, tokenizer, load_quietly):
     if tokenizer != "bytes":
         tokenizer = request.getfixturevalue("data") / "tokenizers" / tokenizer
     text = "The café's  river,\n   runs 1234 m."
     store = files.make_store(pm, "text", [text], ingest=["--tokenizer", tokenizer])
     folder = files.train(pm, "run", store, "--layers", 1, "--width", 32, "--steps", 1)
-    logger = logging.getLogger("transformers")
-    logger.addHandler(caplog.handler)
-    request.addfinalizer(lambda: logger.removeHandler(caplog.handler))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, output_loading_info=True
-        )
-        loaded = transformers.AutoTokenizer.from_pretrained(folder)
-    assert [str(warning.message) for warning in caught] + caplog.messages == []
-    assert isinstance(model, transformers.MambaForCausalLM) and not any(loading.values())
+    model, loaded = load_quietly(folder)
+    assert isinstance(model, transformers.MambaForCausalLM)
     assert loaded.eos_token_id == model.generation_config.eos_token_id
     assert [loaded.encode(text) + [loaded.eos_token_id]] == files.stored_documents(pm, store)
+
+
+@pytest.mark.parametrize("start", ["--init", "--config"])
+@pytest.mark.parametrize("name", oracle.SHAPES)
+def test_their_shapes_are_trained_and_saved(pm, session_pm, name, start, load_quietly):
+    source = theirs(session_pm, name)
+    store = files.make_store(pm, "text", files.sentences(8, seed=5))
+    folder = files.train(pm, "run", store, start, source, "--steps", 2, "--lr", 1e-3)
+    model = oracle.mended(load_quietly(folder)[0])
+    assert type(model) is type(load(source))
+    for key, value in (oracle.COMMON | oracle.SHAPES[name]).items():
+        if key not in ("chunk_size", "expand"):
+            saved = getattr(model.config, key)
+            assert (tuple(saved) if isinstance(saved, list) else saved) == value, key
+    with torch.no_grad():
+        wanted = mean_loss(model, files.stored_documents(pm, store)).item()
+    assert pm.json("eval", folder, store, "--device", "cpu")["loss"] == pytest.approx(wanted, 1e-5)
 
 
 STEPS, WARMUP, PEAK_RATE, FINAL_RATE = 200, 20, 3e-3, 1e-5
@@ -228,13 +247,14 @@ def query(path, sql):
         return database.execute(sql).fetchall()
 
 
-@pytest.fixture(scope="module")
-def small_task(session_pm):
+@pytest.fixture(scope="module", params=["mamba", "mamba2"])
+def small_task(session_pm, request):
     """A start, a store, and its packs by size: all differ, so a step's size names its pack."""
     text = " ".join(files.sentences(200, seed=4)).replace("é", "e")
     sizes = [size for size in range(24, 32) for _ in range(4)] + [31]
     texts = [text[40 * i :][:size] for i, size in enumerate(sizes)]
-    store = files.make_store(session_pm, "small", texts, pack=["--length", 96])
+    arch = request.param
+    store = files.make_store(session_pm, f"small-{arch}", texts, pack=["--length", 96])
     ids = [row[0] for row in query(store, "SELECT id FROM documents ORDER BY id")]
     documents = dict(zip(ids, files.stored_documents(session_pm, store), strict=True))
     rows = query(
@@ -244,7 +264,10 @@ def small_task(session_pm):
     )
     packs = {n: tuple(tuple(documents[int(i)]) for i in inside.split(",")) for n, inside in rows}
     assert len(packs) == len(rows) == 11
-    start = files.train(session_pm, "start", store, "--layers", 2, "--width", 32, "--steps", 1)
+    shape = "--arch", arch, "--layers", 2, "--width", 32
+    start = files.train(session_pm, f"start-{arch}", store, *shape, "--steps", 1)
+    if arch == "mamba2":  # transformers pads every document to a whole chunk
+        files.edit_json(start / "config.json", chunk_size=8)
     return start, store, packs
 
 

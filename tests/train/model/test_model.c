@@ -16,6 +16,12 @@ static void published_sizes_have_their_parameters(void **state) {
             pm_model_of(pm_model_sizes[i + 1].layers, pm_model_sizes[i + 1].width, 50277);
         assert_int_equal(pm_model_parameters(&model), published[i]);
     }
+    static const int64_t mamba2[] = {128989632, 368346624, 780161280, 1343757312, 2702599680};
+    for (size_t i = 0; i < PM_COUNT(mamba2); i++) {
+        const pm_model model =
+            pm_mamba2_model_of(pm_model_sizes[i + 1].layers, pm_model_sizes[i + 1].width, 50277);
+        assert_int_equal(pm_model_parameters(&model), mamba2[i]);
+    }
 }
 
 static void tensors_follow_each_other_on_block_boundaries(void **state) {
@@ -97,6 +103,19 @@ static void time_steps_and_decay_rates_start_as_published(void **state) {
     test_free(values);
 }
 
+static void mamba2_decay_rates_are_uniform_from_1_to_16(void **state) {
+    (void)state;
+    const pm_model model = pm_mamba2_model_of(1, 32768, 8);
+    int64_t count = 0, low = 0;
+    float *values = values_of(&model, "A_log", 1, &count);
+    for (int64_t i = 0; i < count; i++) {
+        assert_true(values[i] >= 0 && values[i] <= logf(16));
+        low += values[i] < logf(8.5F);
+    }
+    assert_in_range(low, count * 45 / 100, count * 55 / 100);
+    test_free(values);
+}
+
 static void seeds_layers_and_parts_of_a_tensor_differ(void **state) {
     (void)state;
     const pm_model model = pm_model_of(2, 256, 8);
@@ -118,6 +137,7 @@ int main(void) {
         cmocka_unit_test(tensors_follow_each_other_on_block_boundaries),
         cmocka_unit_test(each_tensor_starts_as_published),
         cmocka_unit_test(time_steps_and_decay_rates_start_as_published),
+        cmocka_unit_test(mamba2_decay_rates_are_uniform_from_1_to_16),
         cmocka_unit_test(seeds_layers_and_parts_of_a_tensor_differ),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

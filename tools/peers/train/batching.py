@@ -1,7 +1,8 @@
-"""How a trainer without packing batches one step's documents. Sees lengths only."""
+"""How the peer batches one step's documents. Sees lengths only."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 DENSE_LENGTH = 2048
 LENGTH_UNIT = 8  # the peer's kernels are slower on other lengths
@@ -14,6 +15,7 @@ class Batch:
     rows: int
     length: int
     real_tokens: int
+    starts: tuple[int, ...] | None = None  # if packed: where documents begin, over all its rows
 
     @property
     def tokens(self) -> int:
@@ -38,6 +40,17 @@ def dense(lengths: list[int], capacity: int) -> Step:
         raise ValueError(f"a dense step needs a multiple of {DENSE_LENGTH} tokens")
     count = math.ceil(rows / (capacity // DENSE_LENGTH))
     return [batch_of([DENSE_LENGTH] * ((rows + index) // count)) for index in range(count)]
+
+
+def packed(lengths: list[int], capacity: int) -> Step:
+    """The dense batches, with their boundaries. A document is cut where a row ends, which spares
+    the peer all padding."""
+    starts, step, first = list(accumulate(lengths, initial=0)), [], 0
+    for batch in dense(lengths, capacity):
+        inside = tuple(at - first for at in starts if first <= at < first + batch.tokens)
+        step.append(replace(batch, starts=inside))
+        first += batch.tokens
+    return step
 
 
 def padded(lengths: list[int], capacity: int) -> Step:
@@ -78,6 +91,8 @@ def plan(mode: str, steps: list[list[int]], capacity: int, host_bound_tokens: in
     """The steps to time. The slower the mode, the fewer."""
     if mode == "dense":
         return [dense(lengths, capacity) for lengths in steps]
+    if mode == "packed":
+        return [packed(lengths, capacity) for lengths in steps]
     if mode == "sorted":
         return [by_length(steps[0], capacity, host_bound_tokens)]
     if mode == "padded":

@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,11 +31,27 @@ SIZES = {
     "1.4b": Size(48, 2048, 11, 66, 6144),
     "2.8b": Size(64, 2560, 4, 40, 4096),
 }
+SIZES |= {"780m": SIZES["790m"], "1.3b": SIZES["1.4b"], "2.7b": SIZES["2.8b"]}  # Mamba-2's names
+USUAL_MODELS = {"mamba": ["130m", "1.4b", "2.8b"], "mamba2": ["130m", "1.3b", "2.7b"]}
+USUAL_MODES = {"mamba": ["dense", "sorted", "padded", "single"], "mamba2": ["dense", "packed"]}
 PARTS = ["scan", "steps", "memory"]
 SCAN_TOKENS = 32768
-SCAN_CHANNELS = (1536, 4096)
-NORM_WARPS = (1, 2, 4, 8, 16, 32)
+SCAN_CHANNELS = {"mamba": (1536, 4096), "mamba2": (4096,)}
 ROOT = Path(__file__).resolve().parents[3]
+
+
+def peer_environment(site: Path) -> dict[str, str]:
+    paths = [str(site.resolve()), str(ROOT), os.environ.get("PYTHONPATH")]
+    # Expandable segments let the peer fill the card, whatever shapes came before.
+    defaults = {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+    return defaults | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def add_peer_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, help="the JSON file of all results")
+    add("--site", type=Path, default=ROOT / "build/peer/site", help="what build.sh made")
+    add("--tunings", default="", help="a file that keeps Triton's autotuning between runs")
 
 
 class Comparison:
@@ -46,11 +61,6 @@ class Comparison:
         self.options = options
         self.started = time.monotonic()
         self.run: Result = {"ours": [], "peer": []}
-        paths = [str(options.site.resolve()), str(ROOT), os.environ.get("PYTHONPATH")]
-        # Expandable segments let the peer fill the card, whatever shapes came before.
-        defaults = {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
-        search_path = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        self.peer_environment = defaults | dict(os.environ) | search_path
 
     def say(self, text: str) -> None:
         print(f"compare: {time.monotonic() - self.started:3.0f}s {text}", file=sys.stderr)
@@ -72,7 +82,7 @@ class Comparison:
         return json.loads(done.stdout) if done.stdout.strip() else {"results": [failure]}
 
     def measure_ours(self, kind: str, *arguments: object) -> None:
-        report = self.bench(*arguments, "--device", "cuda", "--json")
+        report = self.bench(*arguments, "--arch", self.options.arch, "--device", "cuda", "--json")
         for result in report.pop("results"):
             self.record("ours", {"kind": kind} | report | result)
 
@@ -85,43 +95,28 @@ class Comparison:
         for name in self.options.models:
             steps = self.bench("lengths", *self.step_options(name))["steps"]
             models.append(SIZES[name]._asdict() | {"name": name, "steps": steps})
-        for channels in SCAN_CHANNELS if "scan" in self.options.parts else ():
+        for channels in SCAN_CHANNELS[self.options.arch] if "scan" in self.options.parts else ():
             for mix, length in (("dense", DENSE_LENGTH), ("document", SCAN_TOKENS)):
                 rows = SCAN_TOKENS // length
                 scans.append({"mix": mix, "channels": channels, "rows": rows, "length": length})
-        return {"models": models, "modes": self.options.modes, "scans": scans}
+        asked = {key: getattr(self.options, key) for key in ("arch", "modes", "tunings")}
+        return asked | {"models": models, "scans": scans}
 
-    def compile_norms(self) -> None:
-        def compile_one(width_and_warps: tuple[int, int]) -> None:
-            line = [
-                sys.executable,
-                "-m",
-                "tools.peers.train.compile_norms",
-                *map(str, width_and_warps),
-            ]
-            environment = self.peer_environment | {"OMP_NUM_THREADS": "1"}
-            done = subprocess.run(line, env=environment, capture_output=True, text=True)
-            if done.returncode != 0:
-                self.say(f"not compiled ahead: {done.stderr.strip()[-200:]}")
-
-        tasks = [(SIZES[name].width, warps) for name in self.options.models for warps in NORM_WARPS]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 2) as pool:
-            list(pool.map(compile_one, tasks))
-        self.say("compiled the peer's norms")
-
-    def measure_peer(self) -> None:
+    def measure_both(self) -> None:
+        """Ours is timed while the peer's kernels compile."""
         line = [sys.executable, "-m", "tools.peers.train.measure"]
-        pipe = subprocess.PIPE
+        pipe, environment = subprocess.PIPE, peer_environment(self.options.site)
         job = json.dumps(self.peer_job())
-        with subprocess.Popen(
-            line, env=self.peer_environment, stdin=pipe, stdout=pipe, text=True
-        ) as peer:
+        with subprocess.Popen(line, env=environment, stdin=pipe, stdout=pipe, text=True) as peer:
             assert peer.stdin and peer.stdout
-            with peer.stdin:
-                peer.stdin.write(job)
+            print(job, file=peer.stdin, flush=True)
             for text in peer.stdout:
                 if text.startswith("{"):
                     self.record("peer", json.loads(text))
+                elif text == "compiling\n":
+                    self.say("the peer is compiling")
+                    self.measure_our_speed()
+                    peer.stdin.close()
         if peer.returncode != 0:
             self.record("peer", {"error": f"measure.py ended with {peer.returncode}"})
 
@@ -132,15 +127,16 @@ class Comparison:
             settings = ["--recompute", "none,inner", "--steps", 1, "--no-breakdown"]
             self.measure_ours("memory", "--model", peer["model"], *shape, *settings)
 
-    def measure(self) -> None:
+    def measure_our_speed(self) -> None:
         if "scan" in self.options.parts:
-            channels = ",".join(map(str, SCAN_CHANNELS))
+            channels = ",".join(map(str, SCAN_CHANNELS[self.options.arch]))
             shape = ["--channels", channels, "--tokens", SCAN_TOKENS]
             self.measure_ours("operators", "operators", *shape)
         for name in self.options.models if "steps" in self.options.parts else ():
             self.measure_ours("steps", "--model", name, *self.step_options(name))
-        self.compile_norms()
-        self.measure_peer()
+
+    def measure(self) -> None:
+        self.measure_both()
         if "memory" in self.options.parts:
             self.measure_memory()
 
@@ -148,15 +144,19 @@ class Comparison:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="compare", description=__doc__)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help="the JSON file of all results")
+    add_peer_options(parser)
+    add("--arch", choices=USUAL_MODELS, default="mamba")
     add("--plot", type=Path, help="also draw the speeds here (needs matplotlib)")
-    add("--site", type=Path, default=ROOT / "build/peer/site", help="what build.sh made")
     add("--bench", type=Path, default=ROOT / "build/bin/pm-bench")
-    add("--models", nargs="+", choices=SIZES, default=["130m", "1.4b", "2.8b"])
-    add("--modes", nargs="+", choices=MODES, default=list(MODES), help="the peer's batches")
+    add("--models", nargs="+", choices=SIZES)
+    add("--modes", nargs="+", choices=MODES, help="the peer's batches")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--steps", type=int, default=2, help="timed steps of ours, and of the peer's dense mode")
     options = parser.parse_args()
+    options.models = options.models or USUAL_MODELS[options.arch]
+    options.modes = options.modes or USUAL_MODES[options.arch]
+    if options.arch == "mamba" and "packed" in options.modes:
+        parser.error("mamba_ssm packs only Mamba-2")
     if options.steps < 1:
         parser.error("--steps must be at least 1")
     if "steps" not in options.parts:

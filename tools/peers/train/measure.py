@@ -1,4 +1,8 @@
-"""Times mamba_ssm for compare.py: reads a job on stdin, and prints each result as a JSON line."""
+"""Times mamba_ssm for compare.py.
+
+It reads a job as a line on stdin, and prints each result as a JSON line. While its kernels compile
+it leaves the GPU alone: it prints "compiling" then, and goes on once stdin is closed.
+"""
 
 import gc
 import json
@@ -7,32 +11,45 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import causal_conv1d
 import mamba_ssm
 import torch
-from mamba_ssm.models.config_mamba import MambaConfig
-from mamba_ssm.modules import mamba_simple
+from mamba_ssm.modules import mamba2, mamba_simple
+from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 
-from tools.peers.train import batching
+from tools.peers.train import batching, compiling
 from tools.peers.train.batching import DENSE_LENGTH, Batch, Step
+from tools.peers.train.model import GPU, new_model, sequence_indices
 
-GPU = "cuda"
-STATES = 16
 SCAN_REPEATS = 5
+FUSED_PATHS = {
+    "mamba": (mamba_simple, "mamba_inner_fn"),
+    "mamba2": (mamba2, "mamba_split_conv1d_scan_combined"),
+}
 
 Result = dict[str, Any]
+Scan = tuple[Callable[[], torch.Tensor], tuple[torch.Tensor, ...]]  # and what it differentiates
+
+
+@cache
+def boundaries(batch: Batch) -> dict[str, torch.Tensor]:
+    """Made before the timed steps, as a data loader would."""
+    if batch.starts is None:
+        return {}
+    return {"seq_idx": sequence_indices(batch.starts, batch.rows, batch.length)}
 
 
 class Trainer:
     """The released model on its fused path: fp32 weights, bf16 autocast, clipping, fused AdamW."""
 
-    def __init__(self, layers: int, width: int) -> None:
-        config = MambaConfig(d_model=width, n_layer=layers)
-        self.model = mamba_ssm.MambaLMHeadModel(config, device=GPU, dtype=torch.float32)
+    def __init__(self, arch: str, layers: int, width: int) -> None:
+        self.arch = arch
+        self.model = new_model(arch, layers, width, 50277)
         self.parameters = list(self.model.parameters())
         self.optimizer = torch.optim.AdamW(
             self.parameters, lr=1e-5, betas=(0.9, 0.95), weight_decay=0.1, fused=True
@@ -43,13 +60,18 @@ class Trainer:
         self.optimizer.step()
         self.optimizer.zero_grad()
         # Ids fall off as one over their rank, as in pm-bench.
-        self.text = (config.vocab_size ** torch.rand(1 << 20, device=GPU)).long() - 1
+        self.text = (self.model.config.vocab_size ** torch.rand(1 << 20, device=GPU)).long() - 1
+
+    def ids(self, batch: Batch) -> torch.Tensor:
+        return self.text[: batch.tokens].view(batch.rows, batch.length)
 
     def add_gradients(self, batch: Batch, step_tokens: int) -> torch.Tensor:
-        ids = self.text[: batch.tokens].view(batch.rows, batch.length)
         targets = self.text[1 : batch.tokens + 1]
         with torch.autocast(GPU, dtype=torch.bfloat16):
-            loss = torch.nn.functional.cross_entropy(self.model(ids).logits.flatten(0, 1), targets)
+            # No name holds the logits, so that they are freed before backward.
+            loss = torch.nn.functional.cross_entropy(
+                self.model(self.ids(batch), **boundaries(batch)).logits.flatten(0, 1), targets
+            )
         (loss * (batch.real_tokens / step_tokens)).backward()
         return loss.detach()
 
@@ -61,27 +83,40 @@ class Trainer:
         self.optimizer.zero_grad()
         return losses[-1]
 
-    def meet_shapes(self, batches: list[Batch]) -> None:
-        """Two layers are enough to compile, tune and load every kernel that these shapes need."""
+    def meet_shapes(self, batches: list[Batch], with_head: bool = False) -> None:
+        """Two layers call every kernel that these shapes need. The head calls none of Triton's."""
         layers = self.model.backbone.layers
         self.model.backbone.layers = layers[:2]
         try:
-            for rows, length in dict.fromkeys((batch.rows, batch.length) for batch in batches):
-                self.add_gradients(Batch(rows, length, 1), 1)
+            for batch in {(batch.rows, batch.length): batch for batch in batches}.values():
+                if with_head:
+                    self.add_gradients(batch, batch.real_tokens)
+                    continue
+                with torch.autocast(GPU, dtype=torch.bfloat16):
+                    hidden = self.model.backbone(self.ids(batch), **boundaries(batch))
+                hidden.backward(torch.ones_like(hidden))
         finally:
             self.model.backbone.layers = layers
         self.optimizer.zero_grad()
 
     def warm_up(self, steps: list[Step]) -> None:
         batches = sorted((batch for step in steps for batch in step), key=lambda b: -b.tokens)
-        self.meet_shapes(batches)
-        # A short one goes first, so that the largest must fit beside the gradients.
-        fused = mock.Mock(wraps=mamba_simple.mamba_inner_fn)
-        with mock.patch.object(mamba_simple, "mamba_inner_fn", fused):
-            self.add_gradients(batching.batch_of([256]), 256)
-        if fused.call_count != len(self.model.backbone.layers):
+        for batch in batches:
+            boundaries(batch)
+        compiling.prepare([partial(self.meet_shapes, batches)])
+        self.meet_shapes(batches, with_head=True)
+        # Another goes first, so that the largest must fit beside the gradients.
+        module, name = FUSED_PATHS[self.arch]
+        fused, calls = getattr(module, name), []
+
+        def counted(*arguments: Any, **settings: Any) -> Any:
+            calls.append(name)
+            return fused(*arguments, **settings)
+
+        with mock.patch.object(module, name, counted):
+            self.add_gradients(batches[-1], batches[-1].real_tokens)
+        if len(calls) != len(self.model.backbone.layers):
             raise RuntimeError("mamba_ssm left its fused path: did causal-conv1d load?")
-        fused.reset_mock()  # it holds its arguments
         self.take_step(batches[:1])
 
     def release_memory(self) -> None:
@@ -127,6 +162,11 @@ def time_steps(trainer: Trainer, steps: list[Step]) -> Result:
     }
 
 
+def steps_of(model: Result, mode: str) -> list[Step]:
+    capacity = model["rows"] * DENSE_LENGTH
+    return batching.plan(mode, model["steps"], capacity, model["host_bound_tokens"])
+
+
 def time_mode(trainer: Trainer, model: Result, mode: str) -> Result:
     """Shrinks the micro-batch until it fits with ease, and gives the fastest result on the way.
 
@@ -136,7 +176,7 @@ def time_mode(trainer: Trainer, model: Result, mode: str) -> Result:
     results = []
     while model["rows"] > 0:
         capacity = model["rows"] * DENSE_LENGTH
-        steps = batching.plan(mode, model["steps"], capacity, model["host_bound_tokens"])
+        steps = steps_of(model, mode)
         try:
             results.append(time_steps(trainer, steps))
             if results[-1]["allocator_retries"] == 0:
@@ -152,20 +192,46 @@ def time_mode(trainer: Trainer, model: Result, mode: str) -> Result:
     return max(results, key=lambda result: result["tokens_per_second"])
 
 
-def time_scan(channels: int, rows: int, length: int) -> Result:
-    def random(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
-        return (2 * torch.rand(shape, device=GPU, dtype=dtype) - 1).requires_grad_()
+def random(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+    return (2 * torch.rand(shape, device=GPU, dtype=dtype) - 1).requires_grad_()
 
-    u, delta, gate, d_out = (random(rows, channels, length) for _ in range(4))
-    b, c = (random(rows, 1, STATES, length) for _ in range(2))
-    a = (-random(channels, STATES, dtype=torch.float32).exp()).detach().requires_grad_()
+
+def random_rates(*shape: int) -> torch.Tensor:
+    return (-random(*shape, dtype=torch.float32).exp()).detach().requires_grad_()
+
+
+def selective_scan(channels: int, rows: int, length: int) -> Scan:
+    u, delta, gate = (random(rows, channels, length) for _ in range(3))
+    b, c = (random(rows, 1, 16, length) for _ in range(2))
     skip, bias = (random(channels, dtype=torch.float32) for _ in range(2))
-    inputs = (u, delta, a, b, c, skip, gate, bias)
+    inputs = (u, delta, random_rates(channels, 16), b, c, skip, gate, bias)
+    return partial(mamba_ssm.selective_scan_fn, *inputs, delta_softplus=True), inputs
+
+
+def ssd(channels: int, rows: int, length: int) -> Scan:
+    heads = channels // 64
+    b, c = (random(rows, length, 1, 128) for _ in range(2))
+    skip, bias = (random(heads, dtype=torch.float32) for _ in range(2))
+    inputs = (
+        random(rows, length, heads, 64),
+        random(rows, length, heads),
+        random_rates(heads),
+        b,
+        c,
+    )
+    settings = {"chunk_size": 256, "D": skip, "dt_bias": bias, "dt_softplus": True}
+    return partial(mamba_chunk_scan_combined, *inputs, **settings), (*inputs, skip, bias)
+
+
+def time_scan(arch: str, scan: Result, repeats: int = SCAN_REPEATS) -> Result:
+    make = ssd if arch == "mamba2" else selective_scan
+    forward, inputs = make(scan["channels"], scan["rows"], scan["length"])
+    d_out = random(*inputs[0].shape)
     marks = []
-    for _ in range(SCAN_REPEATS + 1):
+    for _ in range(repeats + 1):
         marks.append([torch.cuda.Event(enable_timing=True) for _ in range(3)])
         marks[-1][0].record()
-        out = mamba_ssm.selective_scan_fn(*inputs, delta_softplus=True)
+        out = forward()
         marks[-1][1].record()
         torch.autograd.grad(out, inputs, d_out)
         marks[-1][2].record()
@@ -186,8 +252,8 @@ def report(label: Result, measure: Callable[[], Result]) -> None:
     print(json.dumps(label | result), flush=True)
 
 
-def time_model(model: Result, modes: list[str]) -> Result:
-    trainer = Trainer(model["layers"], model["width"])
+def time_model(arch: str, model: Result, modes: list[str]) -> Result:
+    trainer = Trainer(arch, model["layers"], model["width"])
     for mode in modes:
         label = {"kind": "steps", "model": model["name"], "mode": mode}
         report(label, partial(time_mode, trainer, model, mode))
@@ -201,16 +267,44 @@ def describe() -> Result:
     return versions | {"device": torch.cuda.get_device_name()}
 
 
+def meet_model(arch: str, model: Result, modes: list[str]) -> None:
+    trainer = Trainer(arch, 2, model["width"])
+    for mode in modes:
+        trainer.meet_shapes([batch for step in steps_of(model, mode) for batch in step])
+
+
+def compile_kernels(job: Result) -> Result:
+    works: list[Callable[[], object]] = [
+        partial(time_scan, job["arch"], scan, 1) for scan in job["scans"]
+    ]
+    works += [partial(meet_model, job["arch"], model, job["modes"]) for model in job["models"]]
+    try:
+        wanted = compiling.kernels_to_tune(works)
+    finally:
+        release_memory()
+        print("compiling", flush=True)
+    compiling.compile_all(wanted)
+    sys.stdin.read()
+    compiling.compile_all(compiling.tune(works))
+    if job["tunings"]:
+        compiling.save_tunings(Path(job["tunings"]))
+    return {}
+
+
 def main() -> None:
-    job = json.load(sys.stdin)
+    job = json.loads(sys.stdin.readline())
     torch.manual_seed(0)
+    if job["tunings"]:
+        compiling.load_tunings(Path(job["tunings"]))
     report({"kind": "versions"}, describe)
+    report({"kind": "compiled"}, partial(compile_kernels, job))
+    sys.stdin.read()
     for scan in job["scans"]:
-        shape = (scan["channels"], scan["rows"], scan["length"])
-        report({"kind": "scan"} | scan, partial(time_scan, *shape))
+        report({"kind": "scan"} | scan, partial(time_scan, job["arch"], scan))
     for model in job["models"]:
         release_memory()
-        report({"kind": "model", "model": model["name"]}, partial(time_model, model, job["modes"]))
+        label = {"kind": "model", "model": model["name"]}
+        report(label, partial(time_model, job["arch"], model, job["modes"]))
 
 
 if __name__ == "__main__":

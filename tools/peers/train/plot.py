@@ -13,17 +13,17 @@ from tools.peers.train.ratios import MODES, Result, matching
 OUR_COLOUR, PEER_COLOUR = "#1b7f5c", "#9aa3ad"
 
 
-def draw_model(axes: Any, model: str, rows: list[Result]) -> None:
+def draw_model(axes: Any, model: str, rows: list[Result], modes: list[str]) -> None:
     speeds = {row["mode"]: row["peer"] for row in rows}
     axes.barh(0, rows[0]["ours"], color=OUR_COLOUR)
     text = {"va": "center", "textcoords": "offset points", "xytext": (4, 0)}
     headline = "".join(f"  {row['ratio']:.2f}x" for row in rows if row["mode"] == "dense")
     axes.annotate(f"{rows[0]['ours']:,.0f}{headline}", (rows[0]["ours"], 0), weight="bold", **text)
-    for place, mode in enumerate(MODES, start=1):
+    for place, mode in enumerate(modes, start=1):
         if mode in speeds:
             axes.barh(place, speeds[mode], color=PEER_COLOUR)
             axes.annotate(f"{speeds[mode]:,.0f}", (speeds[mode], place), **text)
-    labels = ["PackMamba, packed", *(f"mamba_ssm, {label}" for label in MODES.values())]
+    labels = ["PackMamba, packed", *(f"mamba_ssm, {MODES[mode]}" for mode in modes)]
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xticks=[], ylim=(len(labels) - 0.5, -0.5), title=model.upper())
     axes.set_xlim(0, 1.8 * max(rows[0]["ours"], *speeds.values()))
@@ -36,10 +36,11 @@ def draw(run: Result, path: Path) -> None:
     models = list(dict.fromkeys(row["model"] for row in rows))
     if not models:
         raise SystemExit("plot: these results have no model that both sides ran")
+    modes = [mode for mode in MODES if matching(rows, mode=mode)]
     figure = Figure(figsize=(2.6 + 2.8 * len(models), 2.8), layout="constrained")
     panels = figure.subplots(1, len(models), sharey=True, squeeze=False)[0]
     for axes, model in zip(panels, models, strict=True):
-        draw_model(axes, model, matching(rows, model=model))
+        draw_model(axes, model, matching(rows, model=model), modes)
     device = matching(run["ours"], kind="steps")[0]["device"]
     figure.suptitle(f"Real tokens/s on documents of 57 to 2,048 tokens, {device}", wrap=True)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "packmamba"}):

@@ -6,12 +6,13 @@ Result = dict[str, Any]
 
 MODES = {
     "dense": "dense, no boundaries",
+    "packed": "packed, with seq_idx",
     "sorted": "sorted by length",
     "padded": "padded",
     "single": "one document a step",
 }
 # The peer's scan includes the softplus.
-SCAN_PARTS = ("softplus", "scan_forward", "scan_backward")
+SCAN_PARTS = ("softplus", "scan_forward", "scan_backward", "ssd_forward", "ssd_backward")
 
 
 def matching(results: list[Result], **wanted: Any) -> list[Result]:
@@ -36,15 +37,34 @@ def step_ratios(run: Result) -> list[Result]:
     ]
 
 
+def scan_seconds(result: Result) -> float:
+    return sum(row["seconds"] for row in result["operators"] if row["name"] in SCAN_PARTS)
+
+
 def scan_ratios(run: Result) -> list[Result]:
     ratios = []
     for peer in matching(run["peer"], kind="scan"):
         shape = {"mix": peer["mix"], "channels": peer["channels"]}
         theirs = peer["forward_seconds"] + peer["backward_seconds"]
         for ours in matching(run["ours"], kind="operators", **shape):
-            seconds = sum(row["seconds"] for row in ours["operators"] if row["name"] in SCAN_PARTS)
+            seconds = scan_seconds(ours)
             ratios.append(shape | {"ours": seconds, "peer": theirs, "ratio": theirs / seconds})
     return ratios
+
+
+def mix_ratios(run: Result) -> list[Result]:
+    """What short documents cost our own scan."""
+    return [
+        {
+            "mix": ours["mix"],
+            "channels": ours["channels"],
+            "ours": scan_seconds(ours),
+            "ratio": scan_seconds(ours) / scan_seconds(dense),
+        }
+        for dense in matching(run["ours"], kind="operators", mix="dense")
+        for ours in matching(run["ours"], kind="operators", channels=dense["channels"])
+        if ours["mix"] in ("paper", "chat")
+    ]
 
 
 def memory_ratios(run: Result) -> list[Result]:
@@ -66,7 +86,12 @@ def memory_ratios(run: Result) -> list[Result]:
 
 
 def all_ratios(run: Result) -> dict[str, list[Result]]:
-    return {"steps": step_ratios(run), "scan": scan_ratios(run), "memory": memory_ratios(run)}
+    return {
+        "steps": step_ratios(run),
+        "scan": scan_ratios(run),
+        "mixes": mix_ratios(run),
+        "memory": memory_ratios(run),
+    }
 
 
 def table(columns: list[str], rows: list[list[str]]) -> str:
@@ -85,6 +110,10 @@ def as_markdown(ratios: dict[str, list[Result]]) -> str:
         + [f"{r['ratio']:.2f}x"]
         for r in ratios["scan"]
     ]
+    mixes = [
+        [r["mix"], f"{r['channels']:,}", f"{r['ours'] * 1e3:.2f}", f"{r['ratio']:.0%}"]
+        for r in ratios["mixes"]
+    ]
     memory = [
         [r["model"], f"{r['micro_tokens']:,}", r["recompute"], f"{r['tokens_per_second']:,.0f}"]
         + [f"{r['ours'] / 2**30:.1f}", f"{r['peer'] / 2**30:.1f}", f"{r['ratio']:.0%}"]
@@ -94,6 +123,7 @@ def as_markdown(ratios: dict[str, list[Result]]) -> str:
     tables = [
         table(["Model", "mamba_ssm's batches", "Our tokens/s", "Its tokens/s", "Speed"], steps),
         table(["Scan, both ways", "Channels", "Our ms", "Its ms", "Speed"], scans),
+        table(["Our scan, both ways", "Channels", "ms", "Of dense"], mixes),
         table([*memory_columns, "Memory"], memory),
     ]
     return "\n".join(filter(None, tables))

@@ -5,11 +5,17 @@
 #include "train/hub/formats/tensor_index.h"
 #include "train/model/tensors.h"
 
+typedef enum {
+    PM_HUB_FORMAT,
+    PM_ORIGINAL_FORMAT, // state-spaces', which has no model_type
+    PM_MISTRAL_FORMAT,  // Codestral Mamba's params.json
+} pm_config_format;
+
 // A config.json that is being read.
 typedef struct {
     json_object *json;
     const char *path;
-    bool original; // in the state-spaces format, which has no model_type
+    pm_config_format format;
 } pm_config_file;
 
 typedef struct {
@@ -30,9 +36,9 @@ typedef struct {
     void (*measure)(const pm_tensor_index *stored, pm_model *model);
 } pm_family;
 
-extern const pm_family pm_mamba_family;
+extern const pm_family pm_mamba_family, pm_mamba2_family, pm_falcon_mamba_family;
 
 // Refuses an unknown type, and lists the known ones.
-const pm_family *pm_family_of_config(pm_config_file *file, pm_error *err); // sets `original`
+const pm_family *pm_family_of_config(pm_config_file *file, pm_error *err); // sets `format`
 const pm_family *pm_family_of(const pm_model *model);
 pm_tensor_name pm_hub_name(const pm_model *model, const pm_tensor *tensor);

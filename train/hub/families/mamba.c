@@ -1,41 +1,31 @@
-// Mamba-1, in Hugging Face's format and the original one.
+// Mamba-1, in Hugging Face's format and the original one, and FalconMamba, which adds three norms.
+#include <math.h>
+#include <string.h>
+
 #include "common/memory.h"
 #include "kernels/kernels.h"
 #include "train/hub/families/backbone.h"
 #include "train/hub/families/keys.h"
 
-static const pm_fixed_setting hub_settings[] = {
-    {"state_size", "16"},      {"conv_kernel", "4"},       {"use_bias", "false"},
-    {"use_conv_bias", "true"}, {"hidden_act", "\"silu\""}, {NULL, NULL},
-};
-static const pm_fixed_setting original_settings[] = {
-    {"rms_norm", "true"}, {"d_intermediate", "0"}, {"attn_layer_idx", "[]"}, {NULL, NULL}};
-static const pm_fixed_setting original_mixer_settings[] = {
-    {"d_state", "16"}, {"d_conv", "4"}, {"bias", "false"}, {"conv_bias", "true"}, {NULL, NULL}};
-
-static bool check_settings(const pm_config_file *file, pm_error *err) {
-    if (!file->original) return pm_check_settings(file, file->json, hub_settings, err);
-    json_object *mixer = pm_json_member(file->json, "ssm_cfg", json_type_object);
-    return pm_check_settings(file, mixer, original_mixer_settings, err) &&
-           pm_check_settings(file, file->json, original_settings, err);
+// Where both are given, `intermediate_size` rules: FalconMamba's `expand` is wrong.
+static bool read_mixer(const pm_config_file *file, pm_model *model, pm_error *err) {
+    const bool hub = file->format == PM_HUB_FORMAT;
+    const pm_fixed_setting settings[] = {{hub ? "state_size" : "d_state", "16"}, {NULL, NULL}};
+    const char *rank_key = hub ? "time_step_rank" : "dt_rank";
+    json_object *json = pm_mixer_keys(file);
+    pm_mamba1_sizes *sizes = &model->mamba1;
+    const double expanded = pm_json_real(json, "expand", 2) * (double)model->width;
+    sizes->dt_rank = pm_ceil_div(model->width, 16);
+    return pm_check_settings(file, json, settings, err) &&
+           pm_read_size(file, json, "intermediate_size",
+                        (int64_t)fmin(fmax(expanded, 1), INT32_MAX), &sizes->channels, err) &&
+           (strcmp(pm_json_text(json, rank_key, ""), "auto") == 0 ||
+            pm_read_size(file, json, rank_key, sizes->dt_rank, &sizes->dt_rank, err));
 }
 
-// The fallbacks are those of each format's own configuration class.
 static bool read_config(const pm_config_file *file, pm_model *model, pm_error *err) {
-    json_object *json = file->json;
-    const bool original = file->original;
-    int64_t layers = 0, width = 0, vocab_size = 0;
-    if (!check_settings(file, err) ||
-        !pm_read_size(file, json, original ? "n_layer" : "num_hidden_layers", original ? 64 : 32,
-                      &layers, err) ||
-        !pm_read_size(file, json, original ? "d_model" : "hidden_size", 768, &width, err) ||
-        !pm_read_size(file, json, "vocab_size", original ? 50277 : 50280, &vocab_size, err))
-        return false;
-    *model = pm_model_of(layers, width, vocab_size);
-    model->vocabulary = vocab_size;
-    model->untied_head =
-        !pm_json_bool(json, original ? "tie_embeddings" : "tie_word_embeddings", true);
-    return pm_read_epsilon(file, "layer_norm_epsilon", 1e-5F, &model->norm_epsilon, err);
+    *model = pm_model_of(32, 768, 50280);
+    return pm_read_backbone(file, model, err) && read_mixer(file, model, err);
 }
 
 static void measure(const pm_tensor_index *stored, pm_model *model) {
@@ -47,28 +37,13 @@ static void measure(const pm_tensor_index *stored, pm_model *model) {
 }
 
 static void write_config(pm_json_writer *json, const pm_model *model) {
-    pm_json_put_int(json, "vocab_size", model->vocabulary);
-    pm_json_put_int(json, "hidden_size", model->width);
-    pm_json_put_int(json, "num_hidden_layers", model->layers);
+    pm_write_backbone(json, model);
     pm_json_put_int(json, "state_size", PM_STATES);
     pm_json_put_int(json, "expand", pm_ceil_div(model->mamba1.channels, model->width));
     pm_json_put_int(json, "intermediate_size", model->mamba1.channels);
-    pm_json_put_int(json, "conv_kernel", PM_CONV_TAPS);
     pm_json_put_int(json, "time_step_rank", model->mamba1.dt_rank);
-    pm_put_float(json, "layer_norm_epsilon", model->norm_epsilon);
-    pm_json_put_bool(json, "use_bias", false);
-    pm_json_put_bool(json, "use_conv_bias", true);
-    pm_json_put_text(json, "hidden_act", "silu");
-    pm_json_put_bool(json, "residual_in_fp32", true);
-    pm_json_put_bool(json, "tie_word_embeddings", !model->untied_head);
-    pm_json_put_real(json, "time_step_min", 0.001);
-    pm_json_put_real(json, "time_step_max", 0.1);
-    pm_json_put_real(json, "time_step_floor", 1e-4);
     pm_json_put_real(json, "time_step_scale", 1.0);
     pm_json_put_text(json, "time_step_init_scheme", "random");
-    pm_json_put_real(json, "initializer_range", 0.02);
-    // With true, transformers 5 also divides the out_proj weights that it has just loaded.
-    pm_json_put_bool(json, "rescale_prenorm_residual", false);
 }
 
 const pm_family pm_mamba_family = {.type = "mamba",
@@ -80,3 +55,23 @@ const pm_family pm_mamba_family = {.type = "mamba",
                                    .name = pm_backbone_name,
                                    .respell = pm_backbone_respell,
                                    .measure = measure};
+
+static bool read_falcon_config(const pm_config_file *file, pm_model *model, pm_error *err) {
+    if (!read_config(file, model, err)) return false;
+    model->type = pm_falcon_mamba_family.type;
+    return pm_read_epsilon(file, "mixer_rms_eps", 1e-6F, &model->mamba1.dt_bc_epsilon, err);
+}
+
+static void write_falcon_config(pm_json_writer *json, const pm_model *model) {
+    write_config(json, model);
+    pm_put_float(json, "mixer_rms_eps", model->mamba1.dt_bc_epsilon);
+}
+
+const pm_family pm_falcon_mamba_family = {.type = "falcon_mamba",
+                                          .architecture = "FalconMambaForCausalLM",
+                                          .title = "FalconMamba",
+                                          .read_config = read_falcon_config,
+                                          .write_config = write_falcon_config,
+                                          .name = pm_backbone_name,
+                                          .respell = pm_backbone_respell,
+                                          .measure = measure};

@@ -19,6 +19,7 @@ static const struct {
     {PM_WEIGHTS_FILE ".index.json", pm_index_safetensors, true},
     {"pytorch_model.bin", pm_index_torch_file, false},
     {"pytorch_model.bin.index.json", pm_index_torch_file, true},
+    {"consolidated.safetensors", pm_index_safetensors, false}, // Mistral's name
 };
 
 static bool add_shard(pm_tensor_index *index, const char *folder, const char *name,
