@@ -65,7 +65,8 @@ def world(tmp_path_factory):
     for tokenizer in ("bytes", "tokenizer.json"):
         pm("ingest", "-o", "corpus.db", "--force", "--tokenizer", tokenizer, "data")
         pm("pack", "-o", "packs.db", "--force", "--length", 64, "--val", 0.1, "corpus.db")
-        pm("train", "-o", "run", "--force", "--model", "tiny", "--steps", 2, "packs.db")
+        recipe = ("--model", "tiny", "--steps", 2, "--save-every", 1)
+        pm("train", "-o", "run", "--force", *recipe, "packs.db")
         shutil.copy(pm.folder / "run/model/tokenizer.json", pm.folder)
     return pm.folder
 
@@ -96,7 +97,9 @@ def adapt(words, folder, world):
         if before == "-o":
             subprocess.run(["rm", "-rf", "--", Path(word).name], cwd=folder, check=True)
             adapted.append(Path(word).name)
-        elif before in ("--steps", "--epochs"):
+        elif before == "--from":
+            adapted.append(str(world / "run/checkpoints/step-00000001"))
+        elif before in ("--steps", "--epochs", "--tokens"):
             adapted[-1:] = ["--steps", "2"]
         elif before in SHRINK:
             adapted.append(SHRINK[before])
