@@ -10,10 +10,10 @@
 char *pm_find_path_or_name(const char *path_or_name, pm_error *err);
 char *pm_find_tokenizer_files(const char *path_or_name, pm_error *err); // its hint gets no weights
 
-// The folder of the data set that `name`, which is no path, stands for: its snapshot, or if that
+// The folder of the data set that `text`, which is no path, stands for: its snapshot, or if that
 // holds no data, the Arrow files that `datasets` has prepared. Only if `may_be_name` does the
 // message for a missing one speak of the cache. The caller frees the result.
-char *pm_find_data_set(const char *name, bool may_be_name, pm_error *err);
+char *pm_find_data_set(const char *text, bool may_be_name, pm_error *err);
 
 // Where the current files of a repository in the cache would lie. The caller frees the result.
 char *pm_main_snapshot(pm_view repository, pm_error *err);

@@ -69,7 +69,7 @@ static bool cut_rows(pm_cutter *cutter, pm_record_batch *batch, bool at_end, pm_
         bool is_header = is_header_again(self, row, &match);
         if (self->judges_quotes && !is_header &&
             !judge_quotes(self, pm_view_from(rest, mark), row.size, at_end, err))
-            return false;
+            return cutter->used > 0 && !at_end; // at the front of a batch, it sees further ahead
         if (is_header || self->layout.quotes != batch->table.quotes) {
             if (batch->record_count > 0) return true; // a batch has one layout
             batch->table = self->layout;

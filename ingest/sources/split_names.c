@@ -37,7 +37,7 @@ bool pm_path_has_word(const char *path, const char *word) {
 
 // The last counts, since a data set's own name, such as "code_eval", stands before its split's.
 static pm_split_name last_word(const char *at, const char *end) {
-    pm_split_name found = {PM_ROLE_NONE};
+    pm_split_name found = {.role = PM_ROLE_NONE};
     while ((at += strspn(at, BETWEEN_WORDS)) < end) {
         pm_view word = {at, strcspn(at, BETWEEN_WORDS)};
         pm_split_role role = pm_role_of_word(word);

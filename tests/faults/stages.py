@@ -9,6 +9,9 @@ import tarfile
 from contextlib import closing
 from dataclasses import dataclass
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -29,6 +32,7 @@ STAGES = [
     Stage("ingest", "ingest -o corpus.db text.jsonl", "corpus.db"),
     Stage("ingest-bpe", "ingest -o bpe.db --tokenizer tokenizer.json --dedup all.tgz", "bpe.db"),
     Stage("ingest-over", "ingest -o bpe.db --force --chat chatml chat.jsonl", "bpe.db"),
+    Stage("ingest-splits", "ingest -o splits.db data-set", "splits.db"),
     Stage("pack", "pack -o packs.db --length 32 corpus.db", "packs.db"),
     Stage(
         "pack-over",
@@ -53,10 +57,21 @@ def json_lines(records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
+def write_data_set(folder, words):
+    folder.mkdir()
+    table = pa.table({"text": words})
+    with pa.ipc.new_stream(folder / "train.arrow", table.schema) as stream:
+        stream.write_table(table)
+    delta = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+    pq.write_table(table, folder / "validation.parquet", **delta)
+    (folder / "test.txt").write_text("left out")
+
+
 def write_inputs(folder):
     words = "state never flows from one packed document into the next".split()
     text = json_lines({"text": " ".join(words[start:])} for start in range(len(words)))
     (folder / "text.jsonl").write_text(text)
+    write_data_set(folder / "data-set", words)
 
     turns = [{"role": "user", "content": "one"}, {"role": "assistant", "content": "two"}]
     (folder / "chat.jsonl").write_text(json_lines([{"messages": turns}]))

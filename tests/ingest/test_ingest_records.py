@@ -245,6 +245,11 @@ def test_a_quote_in_tsv_joins_no_rows(pm, sign, lines_before):
         assert ingest_file(pm, "in.tsv", literal_tsv(texts)).texts() == texts
 
 
+def test_what_shows_the_kind_of_tsv_may_lie_in_the_next_batch(pm):
+    texts = ["a" * 250_000, '"Halt!"', "b" * 20_000, '"Why?" she asked']
+    assert ingest_file(pm, "in.tsv", literal_tsv(texts)).texts() == texts
+
+
 @pytest.mark.parametrize(
     ("texts", "as_csv"),
     [(OPEN_QUOTE, ["Come in, he called.\n1\tNobody came.\n2\tLater: no."]), (['"a"', "b"], "ab")],
