@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/memory.h"
 #include "common/options.h"
 #include "common/progress.h"
 #include "common/signals.h"
@@ -108,7 +109,13 @@ static const pm_option option_table[] = {
     {"profile", PM_OPTION_FLAG, &asked.profile,
      .help = "Time each operator, into the profile table of run.db; steps take a little longer."},
     {"dry-run", PM_OPTION_FLAG, &asked.dry_run,
-     .help = "Print the recipe, the step count and the memory plan, and write nothing."},
+     .help = "Print the plan, with its steps, memory, disk and estimated time, and write nothing."},
+    {"gpu", PM_OPTION_TEXT, &asked.planned_gpu, "CARD|SIZE",
+     .help = "With --dry-run, plan for h100, h200, b200, a100-40gb, a100-80gb, l40s or a size such "
+             "as 24GiB (default: this machine's)."},
+    {"ranks", PM_OPTION_INT, &asked.planned_ranks, "N",
+     "With --dry-run, plan for this many ranks (default: those of this launch).", .min = 1,
+     .max = 1 << 14},
     {"force", PM_OPTION_FLAG, &asked.force, .help = "Delete the folder's run and start over."},
     {"json", PM_OPTION_FLAG, &as_json, .help = "Print the summary as JSON."},
     {0},
@@ -145,6 +152,13 @@ static void give_up(const pm_error *err) {
     _exit(pm_print_error(command.name, err));
 }
 
+static pm_ranks *open_ranks(pm_error *err) {
+    const pm_launch launch = {alone, give_up, 60 * rank_timeout_minutes};
+    if (!asked.planned_ranks && !asked.planned_gpu) return pm_ranks_open(&launch, err);
+    const int count = (int)PM_MAX(asked.planned_ranks, 1);
+    return pm_ranks_imagine(count, (int)PM_MIN(count, pm_usual_cluster.gpus_per_node), err);
+}
+
 int main(int argc, char **argv) {
     asked = pm_train_defaults();
     pm_operands stores;
@@ -157,13 +171,12 @@ int main(int argc, char **argv) {
 
     pm_error err;
     pm_catch_stop_signals();
-    const pm_launch launch = {alone, give_up, 60 * rank_timeout_minutes};
-    pm_ranks *ranks = pm_ranks_open(&launch, &err);
+    pm_ranks *ranks = open_ranks(&err);
     if (!ranks) return pm_print_error(command.name, &err);
     bool speaks = pm_ranks_index(ranks) == 0, all_ranks_failed = false;
     if (!speaks) pm_set_note_command(NULL);
 
-    pm_train_summary summary;
+    static pm_train_summary summary;
     if (!pm_ranks_check_options(ranks, option_table, own_options, &all_ranks_failed, &err) ||
         !pm_train(&asked, ranks, &summary, &all_ranks_failed, &err) ||
         (speaks && !pm_summary_print(&summary, asked.output, as_json, &err))) {
@@ -174,6 +187,7 @@ int main(int argc, char **argv) {
             return status;
         }
     }
+    free(summary.stores);
     pm_ranks_close(ranks);
     return status;
 }

@@ -115,8 +115,10 @@ int pm_bench_simulate(int argc, char **argv) {
                   .gpus.text = "8,16,32,64,128,256,512,1024",
                   .size = {.steps = 20, .batch_tokens = 4 << 20},
                   .calibration.choice.size = DEFAULT_SIZE,
-                  .cluster.gpus_per_node = 8};
-    double node_gbs = 360, network_gbs = 45, latency_us = 15;
+                  .cluster = pm_usual_cluster};
+    double node_gbs = s.cluster.node_bytes_per_second / 1e9;
+    double network_gbs = s.cluster.network_bytes_per_second / 1e9;
+    double latency_us = s.cluster.latency_seconds * 1e6;
     const pm_option options[] = {
         {"gpus", PM_OPTION_TEXT, (void *)&s.gpus.text, "LIST",
          .help = "Numbers of GPUs (default: 8,16,...,1024)."},

@@ -23,13 +23,6 @@ typedef struct {
 void pm_put_calibration(pm_json_writer *writer, const pm_calibration *calibration);
 bool pm_read_calibration(const char *path, pm_calibration *calibration, pm_error *err);
 
-typedef struct {
-    int64_t gpus_per_node;
-    double node_bytes_per_second;    // each way, between two GPUs of a node
-    double network_bytes_per_second; // each way, for each GPU
-    double latency_seconds;
-} pm_cluster;
-
 // Means over a workload's steps. Step times include the collectives and the optimizer.
 typedef struct {
     int gpus;

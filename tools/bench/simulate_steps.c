@@ -115,18 +115,6 @@ static bool time_planner(const simulator *s, pm_simulation *result, pm_error *er
     return true;
 }
 
-// A reduce-scatter and an all-gather of fp32 over rings that use all of a node's network links,
-// in one bucket a layer. No credit is taken for their overlap with other work.
-static double collective_seconds(const pm_model *model, const pm_cluster *cluster, int gpus) {
-    double bytes_per_second = cluster->node_bytes_per_second;
-    if (gpus > cluster->gpus_per_node)
-        bytes_per_second = fmin(bytes_per_second,
-                                (double)cluster->gpus_per_node * cluster->network_bytes_per_second);
-    const double bytes = sizeof(float) * (double)pm_model_parameters(model) * (gpus - 1) / gpus;
-    return 2 * (bytes / bytes_per_second +
-                (double)model->layers * log2(gpus) * cluster->latency_seconds);
-}
-
 bool pm_simulate(const pm_calibration *calibration, const pm_cluster *cluster,
                  const pm_workload *workload, int gpus, pm_simulation *result, pm_error *err) {
     if (workload->count == 0) return pm_fail(err, "there are no documents to plan");
@@ -151,7 +139,7 @@ bool pm_simulate(const pm_calibration *calibration, const pm_cluster *cluster,
                     time_fixed(&s, result, err);
     free(s.lengths);
 
-    const double common = collective_seconds(&model, cluster, gpus) + costs.step / gpus;
+    const double common = pm_collective_seconds(&model, cluster, gpus) + costs.step / gpus;
     result->seconds += common;
     result->static_seconds += common;
     result->whole_seconds += common;

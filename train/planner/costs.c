@@ -1,5 +1,7 @@
 #include "train/planner/costs.h"
 
+#include <math.h>
+
 #include "common/memory.h"
 #include "train/planner/pieces.h"
 
@@ -77,4 +79,17 @@ double pm_sweep_seconds(const pm_costs *costs, int64_t tokens, int ranks, int64_
     const int64_t early = pm_ceil_div(cutting.last_round_start, early_rounds * ranks);
     return last + (double)early_rounds *
                       (round_seconds(costs, early, ranks) + costs->replay_token * (double)early);
+}
+
+const pm_cluster pm_usual_cluster = {8, 360e9, 45e9, 15e-6};
+
+double pm_collective_seconds(const pm_model *model, const pm_cluster *cluster, int gpus) {
+    double bytes_per_second = cluster->node_bytes_per_second;
+    if (gpus > cluster->gpus_per_node)
+        bytes_per_second = fmin(bytes_per_second,
+                                (double)cluster->gpus_per_node * cluster->network_bytes_per_second);
+    const double bytes =
+        sizeof(float) * (double)pm_model_totals_of(model).trained_parameters * (gpus - 1) / gpus;
+    return 2 * (bytes / bytes_per_second +
+                (double)model->layers * log2(gpus) * cluster->latency_seconds);
 }

@@ -29,3 +29,16 @@ double pm_segment_seconds(const pm_costs *costs, int64_t tokens, int64_t micro_t
 
 // A document that passes through `ranks` ranks together, in micro-batches of its own.
 double pm_sweep_seconds(const pm_costs *costs, int64_t tokens, int ranks, int64_t micro_tokens);
+
+typedef struct {
+    int64_t gpus_per_node;
+    double node_bytes_per_second;    // each way, between two GPUs of a node
+    double network_bytes_per_second; // each way, for each GPU
+    double latency_seconds;
+} pm_cluster;
+
+extern const pm_cluster pm_usual_cluster; // H100 nodes, with 400 Gb/s for each GPU
+
+// A reduce-scatter and an all-gather of fp32 over rings that use all of a node's network links,
+// in one bucket a layer. No credit is taken for their overlap with other work.
+double pm_collective_seconds(const pm_model *model, const pm_cluster *cluster, int gpus);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "kernels/kernels.h"
 #include "train/checkpoint/paths.h"
 #include "train/run/schedule.h"
 
@@ -70,6 +71,12 @@ bool pm_train_check_options(const pm_train_options *options, pm_error *err) {
     size_t output_bytes = strlen(options->output);
     if (output_bytes == 0 || output_bytes > PM_LONGEST_RUN)
         return pm_fail_usage(err, "--output needs a path of 1 to %d bytes", PM_LONGEST_RUN);
+    if ((options->planned_gpu || options->planned_ranks) && !options->dry_run)
+        return pm_fail_usage(err,
+                             "--gpu and --ranks only plan, so they need --dry-run. To train on "
+                             "several GPUs, launch with mpirun or srun.");
+    if (options->planned_gpu && options->device == PM_DEVICE_CPU)
+        return pm_fail_usage(err, "--gpu plans for a GPU. Leave out it or --device cpu.");
     if (options->save_every > 0 && options->save != PM_SAVE_ALL)
         return pm_fail_usage(err, "--save %s writes no checkpoints. Leave out it or --save-every.",
                              pm_save_choices[options->save]);

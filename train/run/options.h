@@ -45,6 +45,8 @@ typedef struct {
     int64_t eval_every, log_every;
 
     bool profile, dry_run, force;
+    const char *planned_gpu; // for a dry run, or NULL
+    int64_t planned_ranks;   // for a dry run, or 0
 } pm_train_options;
 
 enum { PM_MOST_EPOCHS = 1000000 };

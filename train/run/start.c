@@ -5,7 +5,7 @@
 
 #include "common/progress.h"
 #include "train/ranks/agreement.h"
-#include "train/run/trainer.h"
+#include "train/run/forecast.h"
 
 static bool open_stores(pm_trainer *trainer, pm_error *err) {
     const pm_train_options *options = trainer->options;
@@ -63,6 +63,10 @@ static bool open_branch(pm_trainer *trainer, pm_error *err) {
 }
 
 static bool open_device(pm_trainer *trainer, pm_error *err) {
+    pm_card card;
+    if (trainer->options->planned_gpu)
+        return pm_forecast_card(trainer->options->planned_gpu, &card, err) &&
+               (trainer->device = pm_device_imagine(&card, err));
     trainer->device = pm_device_open((pm_device_choice)trainer->options->device,
                                      pm_ranks_local_index(trainer->ranks), err);
     if (!trainer->device || !trainer->options->profile) return trainer->device != NULL;

@@ -61,6 +61,10 @@ static const field fields[] = {
     FIELD("context_bytes", context_bytes),
     FIELD("device_bytes", device_bytes),
     FIELD("host_bytes", host_bytes),
+    FIELD("planned_tokens", planned_tokens),
+    FIELD("most_passes", most_passes),
+    FIELD("disk_bytes", disk_bytes),
+    FIELD("estimated_seconds", estimated_seconds),
     FIELD("measured_device_bytes", measured_device_bytes),
 };
 
@@ -94,6 +98,24 @@ static pm_figure show_bytes(int64_t bytes) {
     return pm_show_bytes((double)bytes);
 }
 
+static void describe_data(const pm_train_summary *summary,
+                          void (*say)(const char *format, ...) PM_PRINTF(1)) {
+    enum { MOST_LISTED = 10 };
+    if (summary->store_count == 0) return;
+    const double spread = summary->most_passes / summary->stores[summary->store_count - 1].passes;
+    if (!(spread > 1.001)) {
+        say("data: %s tokens, %.2f times the store%s", pm_show_count(summary->planned_tokens).text,
+            summary->most_passes, summary->store_count > 1 ? "s" : "");
+        return;
+    }
+    say("data: %s tokens", pm_show_count(summary->planned_tokens).text);
+    for (size_t i = 0; i < PM_MIN(summary->store_count, MOST_LISTED); i++)
+        say("%10.2f times %s", summary->stores[i].passes,
+            pm_show_name(summary->stores[i].path).text);
+    if (summary->store_count > MOST_LISTED)
+        say("%10s and %zu more stores, none more often", "", summary->store_count - MOST_LISTED);
+}
+
 void pm_summary_describe_plan(const pm_train_summary *summary,
                               void (*say)(const char *format, ...) PM_PRINTF(1)) {
     say("model: %" PRId64 " %s layers of width %" PRId64 ", %s parameters", summary->layers,
@@ -101,6 +123,7 @@ void pm_summary_describe_plan(const pm_train_summary *summary,
     say("recipe: %s steps (%s to an epoch), --batch-tokens %" PRId64 " --lr %g --warmup %" PRId64,
         pm_show_count(summary->steps).text, pm_show_count(summary->epoch_steps).text,
         summary->batch_tokens, summary->rate, summary->warmup_steps);
+    describe_data(summary, say);
     say("device: %" PRId64 " x %s, --micro-tokens %" PRId64 " --recompute %s", summary->ranks,
         summary->device, summary->micro_tokens, summary->recompute);
     say("memory: %s = parameters %s + optimizer %s + activations %s + scratch %s + context %s",
@@ -110,6 +133,10 @@ void pm_summary_describe_plan(const pm_train_summary *summary,
     if (summary->host_bytes > 0)
         say("host memory: %s for the states of long documents",
             show_bytes(summary->host_bytes).text);
+    if (summary->disk_bytes > 0) say("disk: up to %s", show_bytes(summary->disk_bytes).text);
+    if (summary->estimated_card)
+        say("time: about %s, an estimate by the cost model for the %s, not a measurement",
+            pm_show_duration(summary->estimated_seconds).text, summary->estimated_card);
 }
 
 PM_PRINTF(1) static void print_line(const char *format, ...) {
@@ -142,6 +169,17 @@ static bool is_planned(const pm_train_summary *summary) {
     return summary->status == PM_RUN_PLANNED || summary->status == PM_RUN_PLANNED_UP_TO_DATE;
 }
 
+static void put_stores(pm_json_writer *writer, const pm_train_summary *summary) {
+    pm_json_open_array(writer, "stores");
+    for (size_t i = 0; i < summary->store_count; i++) {
+        pm_json_open_object(writer, NULL);
+        pm_json_put_text(writer, "path", summary->stores[i].path);
+        pm_json_put_real(writer, "passes", summary->stores[i].passes);
+        pm_json_close_object(writer);
+    }
+    pm_json_close_array(writer);
+}
+
 static bool print_json(const pm_train_summary *summary, pm_error *err) {
     pm_json_writer writer = {0};
     pm_json_open_object(&writer, NULL);
@@ -150,6 +188,7 @@ static bool print_json(const pm_train_summary *summary, pm_error *err) {
                          summary->status == PM_RUN_PLANNED_UP_TO_DATE);
     pm_json_put_bool(&writer, "dry_run", is_planned(summary));
     pm_summary_put(&writer, summary);
+    if (is_planned(summary)) put_stores(&writer, summary);
     pm_json_close_object(&writer);
     return pm_json_print(&writer, err);
 }

@@ -12,6 +12,11 @@ typedef enum {
     PM_RUN_PLANNED_UP_TO_DATE
 } pm_run_status;
 
+typedef struct {
+    const char *path;
+    double passes;
+} pm_store_passes;
+
 // A figure that does not apply is NaN. docs/training.md describes each under its JSON key.
 typedef struct {
     pm_run_status status;
@@ -23,6 +28,13 @@ typedef struct {
     int64_t ranks, micro_tokens;
     int64_t parameter_bytes, optimizer_bytes, activation_bytes, scratch_bytes, context_bytes;
     int64_t device_bytes, host_bytes;
+
+    int64_t planned_tokens, disk_bytes;
+    double most_passes, estimated_seconds;
+    // These are not saved, so a summary that was read holds no pointer.
+    const char *estimated_card;
+    pm_store_passes *stores; // the most repeated first; released by free()
+    size_t store_count;
 
     int64_t tokens, skipped_steps, resumed_from;
     double first_loss, loss, validation_loss, validation_accuracy, best_loss;
@@ -42,6 +54,6 @@ pm_train_summary pm_summary_get(json_object *object);
 bool pm_summary_print(const pm_train_summary *summary, const char *run, bool as_json,
                       pm_error *err);
 
-// The model, the recipe and the memory plan, a line at a time.
+// The model, the recipe, the memory plan and the forecasts, a line at a time.
 void pm_summary_describe_plan(const pm_train_summary *summary,
                               void (*say)(const char *format, ...) PM_PRINTF(1));

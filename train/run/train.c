@@ -3,11 +3,96 @@
 #include <stdio.h>
 
 #include "common/progress.h"
-#include "train/run/plan.h"
+#include "train/run/forecast.h"
+
+static pm_engine_options requested_options(const pm_trainer *trainer) {
+    const pm_mixture *mixture = trainer->mixture;
+    int64_t batch_tokens = PM_MIN(trainer->recipe.order.batch_tokens, mixture->tokens);
+    int64_t step_tokens = batch_tokens - 1 + mixture->longest_chain;
+    return (pm_engine_options){
+        .model = trainer->recipe.model,
+        .training = true,
+        .step_tokens =
+            mixture->source_count > 1 ? step_tokens : PM_MIN(step_tokens, mixture->tokens),
+        .longest_document = mixture->longest_chain,
+        .micro_tokens = trainer->options->micro_tokens,
+        .recompute = (pm_recompute)trainer->options->recompute,
+        .memory_limit_bytes = trainer->options->memory_limit_bytes,
+        .ranks = trainer->ranks,
+    };
+}
+
+static bool may_keep_plan(const pm_trainer *trainer, const pm_engine_options *asked) {
+    const pm_position *saved = &trainer->position;
+    return saved->step > 0 && saved->ranks == pm_ranks_count(trainer->ranks) &&
+           saved->on_gpu == trainer->device->is_gpu &&
+           (asked->micro_tokens == 0 || asked->micro_tokens == saved->micro_tokens) &&
+           (asked->recompute == PM_RECOMPUTE_AUTO || asked->recompute == saved->recompute);
+}
+
+static bool choose_plan(pm_trainer *trainer, pm_engine_options *options, pm_memory_plan *plan,
+                        pm_error *err) {
+    *options = requested_options(trainer);
+    if (may_keep_plan(trainer, options)) {
+        pm_engine_options kept = *options;
+        kept.micro_tokens = trainer->position.micro_tokens;
+        kept.recompute = trainer->position.recompute;
+        if (pm_plan_memory(trainer->device, &kept, plan, err)) return true;
+        pm_note("the checkpoint's memory plan does not fit here; another one rounds differently");
+    }
+    return pm_plan_memory(trainer->device, options, plan, err);
+}
+
+static void summarize_recipe(const pm_recipe *recipe, pm_train_summary *summary) {
+    summary->parameters = pm_model_parameters(&recipe->model);
+    (void)snprintf(summary->arch, sizeof summary->arch, "%s", recipe->model.type);
+    summary->layers = recipe->model.layers;
+    summary->width = recipe->model.width;
+    summary->vocabulary = recipe->model.vocabulary;
+    summary->steps = recipe->schedule.steps;
+    summary->epoch_steps = recipe->epoch_steps;
+    summary->batch_tokens = recipe->order.batch_tokens;
+    summary->warmup_steps = recipe->schedule.warmup_steps;
+    summary->rate = recipe->schedule.peak_rate;
+}
+
+static void summarize_memory(const pm_memory_plan *plan, pm_train_summary *summary) {
+    (void)snprintf(summary->recompute, sizeof summary->recompute, "%s",
+                   pm_recompute_choices[plan->recompute]);
+    summary->micro_tokens = plan->micro_tokens;
+    summary->parameter_bytes = plan->parameter_bytes;
+    summary->optimizer_bytes = plan->optimizer_bytes;
+    summary->activation_bytes = plan->activation_bytes;
+    summary->scratch_bytes = plan->scratch_bytes;
+    summary->context_bytes = plan->context_bytes;
+    summary->device_bytes = plan->device_bytes;
+    summary->host_bytes = plan->host_bytes;
+}
+
+// Collective. Keeps the plan of the checkpoint, if there is one and it still suits, since another
+// plan would round differently. Records the plan in the position and the summary.
+static bool make_plan(pm_trainer *trainer, pm_engine_options *options, pm_error *err) {
+    pm_memory_plan plan;
+    if (!choose_plan(trainer, options, &plan, err)) return false;
+    pm_position *position = &trainer->position;
+    position->micro_tokens = options->micro_tokens = plan.micro_tokens;
+    position->recompute = options->recompute = plan.recompute;
+    position->ranks = pm_ranks_count(trainer->ranks);
+    position->on_gpu = trainer->device->is_gpu;
+
+    pm_train_summary *summary = &trainer->summary;
+    summarize_recipe(&trainer->recipe, summary);
+    summarize_memory(&plan, summary);
+    summary->ranks = position->ranks;
+    (void)snprintf(summary->device, sizeof summary->device, "%s", trainer->device->name);
+    if (!pm_trainer_leads(trainer)) return true;
+    pm_forecast_disk(trainer);
+    return pm_forecast_data(trainer, err);
+}
 
 static bool open_engine(pm_trainer *trainer, pm_error *err) {
     pm_engine_options options;
-    if (!pm_trainer_plan(trainer, &options, err)) return false;
+    if (!make_plan(trainer, &options, err)) return false;
     pm_summary_describe_plan(&trainer->summary, pm_note);
     pm_engine *engine = trainer->engine = pm_engine_open(trainer->device, &options, err);
     if (!engine) return false;
@@ -25,7 +110,6 @@ static bool begin_record(pm_trainer *trainer, const pm_start *start, pm_error *e
     if (!pm_trainer_describe(trainer, err) || !pm_folder_begin(&trainer->folder, start, err) ||
         !pm_branch_keep(&trainer->branch, trainer->options, err))
         return false;
-    pm_trainer_check_disk(trainer);
     trainer->journal = pm_journal_open(&trainer->folder, trainer->position.step,
                                        trainer->settings.items, trainer->settings.count, err);
     return trainer->journal != NULL;
@@ -122,7 +206,8 @@ static bool describe_plan(pm_trainer *trainer, const pm_start *start, pm_error *
     } else if (trainer->options->force && trainer->folder.holds_run) {
         pm_note("it would delete the run in %s", trainer->options->output);
     }
-    return pm_trainer_plan(trainer, &unneeded, err);
+    return make_plan(trainer, &unneeded, err) &&
+           (!pm_trainer_leads(trainer) || pm_forecast_time(trainer, err));
 }
 
 static bool run(pm_trainer *trainer, pm_error *err) {

@@ -44,6 +44,9 @@ static inline bool pm_trainer_leads(const pm_trainer *trainer) {
     return pm_ranks_index(trainer->ranks) == 0;
 }
 
+// Fills `settings` with all that run.db records about the run.
+bool pm_trainer_describe(pm_trainer *trainer, pm_error *err);
+
 // Takes the remaining steps, with their validations and saves, those at the end included.
 bool pm_trainer_run(pm_trainer *trainer, pm_error *err);
 
