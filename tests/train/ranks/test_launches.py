@@ -82,20 +82,28 @@ def test_a_launcher_that_mpi_cannot_join_is_refused(pm, uneven_store):
     assert not (pm.folder / "run").exists()
 
 
-# Runs a step's tasks in turn, or pm-train under mpirun; the first training is cut short by SIGUSR1.
+# Runs a step's tasks in turn, or pm-train under mpirun. The first training is cut short as Slurm
+# does it: by SIGUSR1 to the step alone, or by SIGTERM to the batch shell too.
 STAND_IN_SRUN = """#!/bin/bash
 tasks=0
 while [[ $1 == --* ]]; do [[ $1 == --ntasks=* ]] && tasks=${1#*=}; shift; done
 for ((task = 0; task < tasks; task++)); do SLURM_PROCID=$task SLURM_NTASKS=$tasks "$@" || exit; done
 ((tasks > 0)) && exit
-[[ -e requeued ]] || exit 138
-exec $MPIRUN -np 2 "$@"
+echo "$@" >trained
+[[ -e requeued ]] && exec $MPIRUN -np 2 "$@"
+[[ $QUEUE == RUNNING* ]] && exit 138
+kill -TERM $PPID
 """
+STAND_INS = {
+    "srun": STAND_IN_SRUN,
+    "squeue": '#!/bin/sh\necho "$QUEUE"\n',
+    "scontrol": '#!/bin/sh\nif [ $1 = show ]; then echo $SHOWN; else echo "$@" >requeued; fi\n',
+}
 
 
-def test_the_slurm_script_requeues_and_finishes(pm):
-    OnRanks(pm, 2)
-    for name, text in (("srun", STAND_IN_SRUN), ("scontrol", '#!/bin/sh\necho "$@" >requeued\n')):
+def submit(pm, state, used, preempt_time="None"):
+    """The replies are in the form that Slurm 22.05 gives."""
+    for name, text in STAND_INS.items():
         (pm.folder / name).write_text(text)
         (pm.folder / name).chmod(0o755)
     for seed in (1, 2):
@@ -104,6 +112,8 @@ def test_the_slurm_script_requeues_and_finishes(pm):
     env = os.environ | {
         "PATH": f"{pm.folder}:{BIN}:{os.environ['PATH']}",
         "MPIRUN": " ".join(MPIRUN),
+        "QUEUE": f"{state}|{used:>12}|{'1:00:00':>12}",
+        "SHOWN": f"PreemptEligibleTime=2030-01-01T10:00:00 PreemptTime={preempt_time}",
         "RECIPE": "--layers 1 --width 32 --steps 2 --device cpu",
         "SLURM_JOB_ID": "17",
         "SLURM_JOB_NUM_NODES": "2",
@@ -111,9 +121,25 @@ def test_the_slurm_script_requeues_and_finishes(pm):
         "SLURM_CPUS_PER_TASK": "1",
     }
     job = [ROOT / "docs/slurm.sh", "work", "bytes", "part 1.jsonl", "part 2.jsonl"]
+    return subprocess.run(job, cwd=pm.folder, env=env, capture_output=True, timeout=120)
+
+
+def test_the_slurm_script_requeues_and_finishes(pm):
+    OnRanks(pm, 2)
     for status in (138, 0):
-        result = subprocess.run(job, cwd=pm.folder, env=env, capture_output=True, timeout=120)
+        result = submit(pm, "RUNNING", "50:00")
         assert result.returncode == status, result.stderr
     assert (pm.folder / "requeued").read_text() == "requeue 17\n"
     assert query(pm.folder / "work/packs.db", "SELECT count(*) FROM documents") == [(60,)]
     assert (pm.folder / "work/run/model/config.json").exists()
+    assert "--device cuda --layers" in (pm.folder / "trained").read_text()
+
+
+@pytest.mark.parametrize(
+    ("used", "preempt_time", "comes_back"),
+    [("59:00", "2030-01-01T10:59:00", True), ("1:00:21", "None", True), ("59:00", "None", False)],
+    ids=["preempted", "out of time", "cancelled"],
+)
+def test_the_slurm_script_requeues_unless_it_was_cancelled(pm, used, preempt_time, comes_back):
+    assert submit(pm, "COMPLETING", used, preempt_time).returncode == 143
+    assert (pm.folder / "requeued").exists() == comes_back
