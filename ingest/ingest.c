@@ -9,6 +9,7 @@
 #include "common/files.h"
 #include "common/hub_cache.h"
 #include "ingest/recipe.h"
+#include "ingest/sample.h"
 #include "schema/store_files.h"
 
 typedef struct {
@@ -229,9 +230,9 @@ static bool prepare(job *self, pm_error *err) {
     if (!pm_list_inputs(settings, &self->inputs, err) ||
         !pm_document_rules_make(settings, &self->rules, err))
         return false;
-    self->outcome->spells_out_chatml = settings->chat_style &&
-                                       strcmp(settings->chat_style, "chatml") == 0 &&
-                                       pm_tokenizer_find(self->rules.tokenizer, "<|im_end|>") < 0;
+    if (settings->chat_style)
+        pm_chat_advise(&self->rules.chat, self->rules.tokenizer, self->outcome->advice,
+                       sizeof self->outcome->advice);
     self->options = pm_make_recipe(&self->rules, &self->inputs, &self->recipe, err);
     if (!self->options) return false;
     self->partial_path = pm_format(err, "%s" PM_PARTIAL_SUFFIX, settings->output);
@@ -276,7 +277,8 @@ bool pm_ingest(const pm_ingest_settings *settings, pm_ingest_outcome *outcome, p
     *outcome = (pm_ingest_outcome){0};
     bool ok = pm_store_destination(settings->output, destination, err) && prepare(&self, err) &&
               spares_inputs(&self, err) &&
-              (keeps_output(&self) ? check_up_to_date(&self, err) : lock_and_build(&self, err));
+              (keeps_output(&self) ? check_up_to_date(&self, err) : lock_and_build(&self, err)) &&
+              pm_sample_store(destination, self.rules.tokenizer, &outcome->sample, err);
     pm_inputs_free(&self.inputs);
     pm_document_rules_free(&self.rules);
     free(self.options);

@@ -9,7 +9,8 @@
 
 typedef struct {
     bool up_to_date;
-    bool spells_out_chatml; // the tokenizer has no token for the end of a turn
+    char advice[400]; // if other programs would not see where an answer ends
+    pm_buffer sample; // the first masked document, for people; the caller frees it
     int64_t resumed_documents, resumed_text_bytes; // stored by an earlier run
     double seconds;
     pm_stage_seconds busy;

@@ -14,7 +14,7 @@
 enum { MOST_DEFAULT_THREADS = 24, MOST_THREADS = 1024, MOST_SHARDS = 1000000 };
 
 static pm_ingest_settings settings = {.shard_count = 1};
-static int format, quotes, chat_style = -1, on_error, special_tokens;
+static int format, quotes, on_error, special_tokens;
 static int64_t threads, vocab_size;
 static const char *shard;
 static bool as_json;
@@ -35,8 +35,9 @@ static const pm_option options[] = {
      .help = "The field that holds a prompt, which is read but not learned; may repeat."},
     {"completion-field", PM_OPTION_LIST, &settings.completion_fields, "PATH",
      .help = "The field that holds the answer to that prompt; may repeat."},
-    {"chat", PM_OPTION_CHOICE, &chat_style, .choices = pm_chat_style_names,
-     .help = "Read conversations, spell them in this style, and learn only the answers."},
+    {"chat", PM_OPTION_PATH, &settings.chat_style, "auto|chatml|zephyr|FILE",
+     .help = "Read conversations and learn only the answers. They are spelled by the tokenizer's "
+             "chat template (auto), a built-in style, or this Jinja template."},
     {"bare", PM_OPTION_FLAG, &settings.bare, .help = "Add no start or end token."},
     {"eos-token", PM_OPTION_TEXT, &settings.eos_token, "TOKEN",
      .help = "The token that ends each document (default: the tokenizer's own)."},
@@ -104,6 +105,7 @@ static bool parse_shard(pm_error *err) {
 
 static bool check_conflicts(pm_error *err) {
     bool has_field = settings.fields.count > 0, has_prompt = settings.prompt_fields.count > 0;
+    const char *chat = settings.chat_style;
     const struct {
         bool found;
         const char *message;
@@ -112,9 +114,8 @@ static bool check_conflicts(pm_error *err) {
          "-o needs the name of a file, such as corpus.db"},
         {has_prompt != (settings.completion_fields.count > 0),
          "--prompt-field and --completion-field go together: give both"},
-        {has_prompt && (has_field || settings.chat_style),
-         "--prompt-field and --completion-field take the place of --field and --chat: give one "
-         "way"},
+        {has_prompt && has_field,
+         "--prompt-field and --completion-field take the place of --field: give one way"},
         {vocab_size > 0 && (settings.tokenizer || settings.eos_token),
          "--vocab-size is for ids with no tokenizer: leave out either it, or --tokenizer and "
          "--eos-token"},
@@ -124,7 +125,9 @@ static bool check_conflicts(pm_error *err) {
          "--add-token and --special-tokens parse need a --tokenizer, not --vocab-size"},
         {settings.fields.count > 1 && (settings.chat_style || vocab_size > 0),
          "only texts can be joined: with --chat or --vocab-size, give --field once"},
-        {settings.bare && settings.eos_token && chat_style != PM_CHAT_ZEPHYR,
+        {settings.bare && chat && !pm_chat_is_built_in(chat),
+         "a chat template writes its own start and end tokens: leave out --bare"},
+        {settings.bare && settings.eos_token && !(chat && strcmp(chat, PM_CHAT_ZEPHYR) == 0),
          "--bare adds no end token: leave out either it or --eos-token"},
         {pm_is_plain_text(settings.format) && (has_field || pm_needs_fields(&settings)),
          "plain text has no fields: --format text, lines, paragraphs and fasta take no --field, "
@@ -141,25 +144,27 @@ static bool settle(const pm_operands *operands, pm_error *err) {
     settings.input_count = (size_t)operands->count;
     settings.format = (pm_record_format)format;
     settings.quotes = (pm_quotes)quotes;
-    settings.chat_style = chat_style < 0 ? NULL : pm_chat_style_names[chat_style];
     settings.skip_errors = on_error == 1;
     settings.parse_specials = special_tokens == 1;
     settings.vocab_size = (int32_t)vocab_size;
     settings.threads = threads > 0 ? (int)threads : PM_MIN(pm_core_count(), MOST_DEFAULT_THREADS);
-    return parse_shard(err) && check_conflicts(err) && pm_check_field_paths(&settings, err) &&
+    return parse_shard(err) &&
+           (!settings.chat_style || pm_chat_check_choice(settings.chat_style, err)) &&
+           check_conflicts(err) && pm_check_field_paths(&settings, err) &&
            (!settings.encoding || pm_check_encoding(settings.encoding, err));
 }
 
 int main(int argc, char **argv) {
     pm_operands operands;
-    pm_ingest_outcome outcome;
+    pm_ingest_outcome outcome = {0};
     pm_error err = {0};
     int status = PM_EXIT_DONE;
     if (!pm_parse_options(&command, argc, argv, &operands, &status)) return status;
     pm_catch_stop_signals();
-    if (!settle(&operands, &err) || !pm_ingest(&settings, &outcome, &err) ||
-        !pm_print_ingest_summary(&settings, &outcome, as_json, &err))
-        return pm_print_error(command.name, &err);
+    bool ok = settle(&operands, &err) && pm_ingest(&settings, &outcome, &err) &&
+              pm_print_ingest_summary(&settings, &outcome, as_json, &err);
+    pm_buffer_free(&outcome.sample);
+    if (!ok) return pm_print_error(command.name, &err);
     if (!settings.tokenizer && vocab_size == 0)
         pm_note("no --tokenizer was given, so the tokens are bytes (ids 0-255, end of text 256)");
     return PM_EXIT_DONE;

@@ -54,7 +54,7 @@ char *pm_make_recipe(const pm_document_rules *rules, const pm_input_files *input
     pm_json_put_text(&json, "format", pm_format_names[settings->format]);
     pm_json_put_text(&json, "encoding", settings->encoding);
     put_fields(&json, settings);
-    pm_json_put_text(&json, "chat", settings->chat_style);
+    pm_json_put_text(&json, "chat", rules->record.chat_style);
     pm_json_put_bool(&json, "bare", settings->bare);
     pm_json_put_bool(&json, "dedup", settings->dedup);
     pm_json_put_int(&json, "shard_index", settings->shard_index);

@@ -43,7 +43,7 @@ typedef struct {
     pm_quotes quotes;
     const char *encoding;
     pm_text_list fields, prompt_fields, completion_fields; // PM_MOST_FIELDS in all
-    const char *chat_style;
+    const char *chat_style; // auto, chatml, zephyr, or a template's path
 
     const char *tokenizer, *eos_token;
     int32_t vocab_size; // of ids that come with no tokenizer; else 0
@@ -59,6 +59,8 @@ typedef struct {
 #define PM_MESSAGES_FIELD "messages"
 #define PM_SHAREGPT_FIELD "conversations"
 #define PM_SYSTEM_FIELD "system"
+#define PM_PROMPT_FIELD "prompt"
+#define PM_COMPLETION_FIELD "completion"
 
 // The fields that are read: the parts of the text, or those of the prompt and of the completion.
 typedef struct {

@@ -62,6 +62,14 @@ static bool describe_losses(pm_corpus *corpus, pm_buffer *text, pm_error *err) {
          " with U+FFFD; if the text is in another encoding, give --encoding (such as CP1252)\n",
          NULL},
         {PM_TALLY_LONE_SURROGATES, "replaced ", "lone surrogate", " with U+FFFD\n", NULL},
+        {PM_TALLY_LEFT_OUT_TEXTS, "the chat template left out text of ", "message", "\n", NULL},
+        {PM_TALLY_LEFT_OUT_REASONING, "the chat template left out the reasoning of ", "message",
+         "\n", NULL},
+        {PM_TALLY_LEFT_OUT_CALLS, "warning: the chat template left out the tool calls of ",
+         "message", ", whose answers are learned without them; give --chat one that has tools\n",
+         NULL},
+        {PM_TALLY_LEFT_OUT_TOOLS, "warning: the chat template left out the tools of ",
+         "conversation", "\n", NULL},
         {PM_TALLY_REJECTS, "rejected ", "record", " (see the table `rejects`):\n",
          pm_corpus_list_rejects},
         {PM_TALLY_PASSED_OVER, "passed over ", "file", " (see the table `passed_over`):\n",
@@ -136,10 +144,8 @@ bool pm_print_ingest_summary(const pm_ingest_settings *settings, const pm_ingest
     // Beside JSON, what was lost is still said in words.
     if (ok && text.size > 0) pm_terminal_write(as_json ? stderr : stdout, text.data);
     ok = ok && (!as_json || print_json(settings, outcome, corpus, err));
-    if (ok && outcome->spells_out_chatml)
-        pm_note("warning: the tokenizer lacks ChatML's markers, so other programs will print "
-                "<|im_end|> after each answer. Add --add-token '<|im_start|>' --add-token "
-                "'<|im_end|>' --eos-token '<|im_end|>'");
+    if (ok && !as_json && outcome->sample.size > 0) (void)fputs(outcome->sample.data, stdout);
+    if (ok && outcome->advice[0]) pm_note("warning: %s", outcome->advice);
     pm_buffer_free(&text);
     pm_corpus_close(corpus);
     return ok;

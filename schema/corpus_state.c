@@ -24,6 +24,10 @@ const char *pm_tally_name(pm_tally tally) {
         [PM_TALLY_SPECIAL_SPELLINGS] = "special_spellings",
         [PM_TALLY_TITLE_LINES] = "title_lines",
         [PM_TALLY_VALIDATION_DOCUMENTS] = "validation_documents",
+        [PM_TALLY_LEFT_OUT_TEXTS] = "left_out_texts",
+        [PM_TALLY_LEFT_OUT_CALLS] = "left_out_calls",
+        [PM_TALLY_LEFT_OUT_REASONING] = "left_out_reasoning",
+        [PM_TALLY_LEFT_OUT_TOOLS] = "left_out_tools",
     };
     return names[tally];
 }

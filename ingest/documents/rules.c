@@ -13,18 +13,18 @@ static bool describe_bare_ids(int32_t vocab_size, pm_tokenizer_record *record, p
 // The template depends on the start and end tokens, so the tokenizer is described once to learn
 // them, and again to hold the template.
 static bool describe_chat(pm_document_rules *rules, pm_tokenizer_choices choices, pm_error *err) {
+    pm_tokenizer_record *record = &rules->record;
     pm_tokenizer_choices framing = choices;
-    framing.bare &= strcmp(choices.chat_style, pm_chat_style_names[PM_CHAT_ZEPHYR]) != 0;
-    if (!pm_tokenizer_describe(rules->tokenizer, &framing, &rules->record, err) ||
-        !pm_chat_fit(choices.chat_style, rules->tokenizer, rules->record.start_token,
-                     rules->record.end_token, choices.bare, &rules->chat, err))
-        return false;
-    pm_tokenizer_record_free(&rules->record);
-    char *template = pm_chat_template(&rules->chat, err);
-    framing.chat_template = template;
-    bool ok = template && pm_tokenizer_describe(rules->tokenizer, &framing, &rules->record, err);
-    free(template);
-    if (choices.bare) rules->record.start_token = -1;
+    framing.bare &= strcmp(choices.chat_style, PM_CHAT_ZEPHYR) != 0;
+    if (!pm_tokenizer_describe(rules->tokenizer, &framing, record, err)) return false;
+    pm_chat_options options = {choices.chat_style,  rules->tokenizer,  record->config_json,
+                               record->start_token, record->end_token, choices.bare};
+    if (!pm_chat_open(&options, &rules->chat, err)) return false;
+    pm_tokenizer_record_free(record);
+    framing.chat_style = rules->chat.style;
+    framing.chat_template = rules->chat.source;
+    bool ok = pm_tokenizer_describe(rules->tokenizer, &framing, record, err);
+    if (choices.bare) record->start_token = -1;
     return ok;
 }
 
@@ -53,5 +53,6 @@ bool pm_document_rules_make(const pm_ingest_settings *settings, pm_document_rule
 
 void pm_document_rules_free(pm_document_rules *rules) {
     pm_tokenizer_record_free(&rules->record);
+    pm_chat_close(&rules->chat);
     pm_tokenizer_close(rules->tokenizer);
 }

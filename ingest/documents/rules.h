@@ -1,7 +1,7 @@
 // How records become documents: the tokenizer and what frames the text. Shared by all workers.
 #pragma once
 
-#include "ingest/documents/chat.h"
+#include "ingest/chat/chat.h"
 #include "ingest/settings.h"
 
 typedef struct {

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "common/utf8.h"
+#include "ingest/chat/conversation.h"
 #include "ingest/documents/ids.h"
-#include "ingest/documents/messages.h"
 #include "ingest/documents/text.h"
 #include "ingest/records/cutters.h"
 #include "ingest/records/fields.h"
@@ -25,7 +25,7 @@ struct pm_worker {
     pm_encoder *encoder;
     pm_json_tree tree;
     pm_field_values values;
-    pm_conversation conversation;
+    pm_conversation *conversation;
     pm_tokens tokens;
     pm_joined_text prompt, text;
     pm_buffer mask, starts, mended;
@@ -41,7 +41,7 @@ static void free_scratch(pm_worker *worker) {
     pm_encoder_free(worker->encoder);
     pm_json_tree_free(&worker->tree);
     free((void *)worker->values.nodes);
-    pm_conversation_free(&worker->conversation);
+    pm_conversation_free(worker->conversation);
     pm_tokens_free(&worker->tokens);
     pm_buffer_free(&worker->prompt.copy);
     pm_buffer_free(&worker->text.copy);
@@ -115,7 +115,32 @@ static bool join_part(pm_worker *worker, size_t which, pm_view part, pm_error *e
                         err);
 }
 
+static bool keep_conversation(pm_worker *worker, pm_error *err) {
+    pm_conversation_counts counts;
+    int64_t *tallies = worker->batch->tallies;
+    worker->tokens.count = worker->mask.size = 0;
+    if (!pm_conversation_encode(worker->conversation, worker->encoder, &worker->tokens,
+                                &worker->mask, &counts, err))
+        return false;
+    tallies[PM_TALLY_TEXT_BYTES] += counts.text_bytes;
+    tallies[PM_TALLY_LEFT_OUT_TEXTS] += counts.left_out.texts;
+    tallies[PM_TALLY_LEFT_OUT_CALLS] += counts.left_out.calls;
+    tallies[PM_TALLY_LEFT_OUT_REASONING] += counts.left_out.reasoning;
+    tallies[PM_TALLY_LEFT_OUT_TOOLS] += counts.left_out.tools;
+    return keep_document(worker, err);
+}
+
+static bool add_exchange(pm_worker *worker, pm_error *err) {
+    pm_conversation *conversation = worker->conversation;
+    if (worker->text.text.size == 0) return count_empty(worker);
+    pm_conversation_clear(conversation);
+    return pm_conversation_add_text(conversation, "user", worker->prompt.text, err) &&
+           pm_conversation_add_text(conversation, "assistant", worker->text.text, err) &&
+           keep_conversation(worker, err);
+}
+
 static bool add_joined(pm_worker *worker, pm_error *err) {
+    if (worker->conversation) return add_exchange(worker, err);
     const pm_view *prompt = worker->wanted.prompt_count > 0 ? &worker->prompt.text : NULL;
     return add_text(worker, prompt, worker->text.text, err);
 }
@@ -210,23 +235,83 @@ static bool read_joined(pm_worker *worker, pm_node *record, pm_error *err) {
            join_fields(worker, record, wanted->prompt_count, wanted->count, err);
 }
 
+// ---- Conversations
+
+static pm_node *member(pm_worker *worker, pm_node *record, const char *key) {
+    return pm_node_member(&worker->tree, record, pm_view_of(key));
+}
+
+static bool start_conversation(pm_worker *worker, pm_node *record, pm_error *err) {
+    pm_conversation_clear(worker->conversation);
+    return pm_conversation_read_record(worker->conversation, &worker->tree, record, err);
+}
+
 static bool add_conversation(pm_worker *worker, pm_node *record, pm_node *list, pm_error *err) {
-    const pm_chat *chat = &worker->rules->chat;
     if (list->type == PM_NODE_NULL) return count_empty(worker);
-    worker->tokens.count = worker->mask.size = 0;
-    return pm_read_messages(&worker->tree, record, list, chat, &worker->conversation,
-                            &worker->batch->tallies[PM_TALLY_TEXT_BYTES], err) &&
-           pm_conversation_encode(&worker->conversation, chat, worker->encoder, &worker->tokens,
-                                  &worker->mask, err) &&
-           keep_document(worker, err);
+    return start_conversation(worker, record, err) &&
+           pm_conversation_add_messages(worker->conversation, &worker->tree, list, true, err) &&
+           keep_conversation(worker, err);
+}
+
+// The prompt or the completion: a list of messages, or else a text.
+typedef struct {
+    pm_node *messages;
+    pm_view text;
+} pair_side;
+
+static bool add_pair(pm_worker *worker, pm_node *record, const pair_side sides[2], pm_error *err) {
+    if (sides[1].messages ? sides[1].messages->nodes == 1 : sides[1].text.size == 0)
+        return count_empty(worker);
+    bool ok = start_conversation(worker, record, err);
+    for (size_t i = 0; ok && i < 2; i++)
+        ok = sides[i].messages
+                 ? pm_conversation_add_messages(worker->conversation, &worker->tree,
+                                                sides[i].messages, i == 1, err)
+                 : pm_conversation_add_text(worker->conversation, i == 1 ? "assistant" : "user",
+                                            sides[i].text, err);
+    return ok && keep_conversation(worker, err);
+}
+
+static bool add_named_pair(pm_worker *worker, pm_node *record, pm_error *err) {
+    const size_t bounds[] = {0, worker->wanted.prompt_count, worker->wanted.count};
+    pair_side sides[2] = {{0}};
+    worker->prompt.text.size = worker->text.text.size = 0;
+    for (size_t i = 0; i < 2; i++) {
+        bool single = bounds[i + 1] - bounds[i] == 1;
+        if (single && !find_wanted(worker, record, bounds[i], err)) return false;
+        if (single && worker->values.count == 1 && worker->values.nodes[0]->type == PM_NODE_LIST)
+            sides[i].messages = worker->values.nodes[0];
+        else if (!join_fields(worker, record, bounds[i], bounds[i + 1], err))
+            return false;
+    }
+    sides[0].text = worker->prompt.text;
+    sides[1].text = worker->text.text;
+    return add_pair(worker, record, sides, err);
+}
+
+static bool add_usual_pair(pm_worker *worker, pm_node *record, pm_error *err) {
+    static const char *const names[] = {PM_PROMPT_FIELD, PM_COMPLETION_FIELD};
+    pair_side sides[2] = {{0}};
+    for (size_t i = 0; i < 2; i++) {
+        pm_node *node = member(worker, record, names[i]);
+        if (node->type == PM_NODE_LIST)
+            sides[i].messages = node;
+        else if (!read_text(worker, node, names[i], &sides[i].text, err))
+            return false;
+    }
+    return add_pair(worker, record, sides, err);
 }
 
 static bool add_conversations(pm_worker *worker, pm_node *record, pm_error *err) {
+    if (worker->wanted.prompt_count > 0) return add_named_pair(worker, record, err);
     if (worker->rules->settings->fields.count == 0) {
-        pm_node *messages = pm_node_member(&worker->tree, record, pm_view_of(PM_MESSAGES_FIELD));
-        pm_node *sharegpt = pm_node_member(&worker->tree, record, pm_view_of(PM_SHAREGPT_FIELD));
-        if (sharegpt && (!messages || messages->type == PM_NODE_NULL))
-            return add_conversation(worker, record, sharegpt, err);
+        pm_node *messages = member(worker, record, PM_MESSAGES_FIELD);
+        if (messages && messages->type != PM_NODE_NULL)
+            return add_conversation(worker, record, messages, err);
+        pm_node *sharegpt = member(worker, record, PM_SHAREGPT_FIELD);
+        if (sharegpt) return add_conversation(worker, record, sharegpt, err);
+        if (member(worker, record, PM_PROMPT_FIELD) && member(worker, record, PM_COMPLETION_FIELD))
+            return add_usual_pair(worker, record, err);
     }
     if (!find_wanted(worker, record, 0, err)) return false;
     for (size_t i = 0; i < worker->values.count; i++) {
@@ -234,6 +319,8 @@ static bool add_conversations(pm_worker *worker, pm_node *record, pm_error *err)
     }
     return true;
 }
+
+// ---- Records of any format
 
 static bool add_json_record(pm_worker *worker, pm_node *record, pm_error *err) {
     const pm_ingest_settings *settings = worker->rules->settings;
@@ -248,18 +335,16 @@ static bool add_json_record(pm_worker *worker, pm_node *record, pm_error *err) {
     return ids ? add_ids(worker, record, ids, err) : add_field_values(worker, record, err);
 }
 
-// ---- Records of any format
-
 // What a bad record is rolled back to.
 typedef struct {
     size_t documents;
-    int64_t empty, text_bytes, special_spellings;
+    int64_t tallies[PM_TALLY_KINDS];
 } batch_mark;
 
 static batch_mark mark_batch(const pm_record_batch *batch) {
-    return (batch_mark){batch->document_count, batch->tallies[PM_TALLY_EMPTY],
-                        batch->tallies[PM_TALLY_TEXT_BYTES],
-                        batch->tallies[PM_TALLY_SPECIAL_SPELLINGS]};
+    batch_mark mark = {.documents = batch->document_count};
+    memcpy(mark.tallies, batch->tallies, sizeof mark.tallies);
+    return mark;
 }
 
 // Turns the fault in `err` into a reject, if it is the record's.
@@ -267,9 +352,7 @@ static bool reject(pm_worker *worker, batch_mark mark, pm_error *err) {
     pm_record_batch *batch = worker->batch;
     if (!pm_is_record_fault(err)) return false;
     batch->document_count = mark.documents;
-    batch->tallies[PM_TALLY_EMPTY] = mark.empty;
-    batch->tallies[PM_TALLY_TEXT_BYTES] = mark.text_bytes;
-    batch->tallies[PM_TALLY_SPECIAL_SPELLINGS] = mark.special_spellings;
+    memcpy(batch->tallies, mark.tallies, sizeof mark.tallies);
     if (worker->encoder) pm_encoder_take_specials(worker->encoder);
     return pm_batch_add_reject(batch, worker->line, err->message, err);
 }
@@ -344,6 +427,10 @@ bool pm_worker_run(pm_worker *worker, pm_record_batch *batch, pm_error *err) {
         worker->encoder = pm_encoder_new(rules->tokenizer, err);
         if (!worker->encoder) return false;
         if (rules->settings->parse_specials) pm_encoder_parse_specials(worker->encoder);
+    }
+    if (rules->settings->chat_style && !worker->conversation) {
+        worker->conversation = pm_conversation_new(&rules->chat, err);
+        if (!worker->conversation) return false;
     }
     worker->batch = batch;
     worker->tree.lone_surrogates = 0;

@@ -22,6 +22,7 @@ HUB_NAME = re.compile(r"(state-spaces|EleutherAI)/[\w.-]+")
 TEXT_FILE = re.compile(r"[^-].*\.(jsonl|csv|parquet|txt)(\.gz|\.zst|\.xz)?")
 SHRINK = {"--model": "tiny", "--device": "cpu", "--batch-tokens": "256", "--warmup": "0"}
 TURNS = [{"role": "user", "content": "How many?"}, {"role": "assistant", "content": "Twelve."}]
+TEMPLATE = "{% for turn in messages %}{{ turn.content + eos_token }}{% endfor %}"
 RECORDS = "".join(
     json.dumps(
         dict.fromkeys(["text", "body", "question", "answer", "prompt", "completion"], f"Line {n}.")
@@ -68,6 +69,7 @@ def world(tmp_path_factory):
         recipe = ("--model", "tiny", "--steps", 2, "--save-every", 1)
         pm("train", "-o", "run", "--force", *recipe, "packs.db")
         shutil.copy(pm.folder / "run/model/tokenizer.json", pm.folder)
+    (pm.folder / "chat_template.jinja").write_text(TEMPLATE)
     return pm.folder
 
 

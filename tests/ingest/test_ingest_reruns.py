@@ -206,7 +206,7 @@ def test_a_silent_pipe_can_be_stopped_and_has_the_output_to_itself(pm, threads):
         "--shard 1",
         "--shard 0/2x",
         "--prompt-field a",
-        "--prompt-field a --completion-field b --chat chatml",
+        "--chat auto --bare",
         "--vocab-size 4 --tokenizer bytes",
         "--format lines --field a",
         "--encoding klingon",

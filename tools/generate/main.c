@@ -1,3 +1,4 @@
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,9 +26,8 @@ static bool run(const pm_generate_options *options, bool json, pm_error *err) {
 }
 
 int main(int argc, char **argv) {
-    static const char *const styles[] = {"auto", "none", "chatml", "zephyr", NULL};
     pm_generate_options options = {.max_tokens = 256, .sampling = {.top_p = 1}};
-    int style = 0, device = PM_DEVICE_AUTO;
+    int device = PM_DEVICE_AUTO;
     int64_t seed = 0;
     bool json = false, has_temperature = false, has_limit = false;
     const pm_option table[] = {
@@ -37,8 +37,9 @@ int main(int argc, char **argv) {
          .help = "Read the prompt from FILE, or from standard input for -."},
         {"prompt-ids", PM_OPTION_TEXT, &options.prompt.ids, "IDS",
          .help = "The prompt as token ids, such as 12,7,3."},
-        {"chat", PM_OPTION_CHOICE, &style, .choices = styles,
-         .help = "The chat style (default auto: the one that the model was tuned with, if any)."},
+        {"chat", PM_OPTION_PATH, &options.prompt.chat, "auto|none|template|chatml|zephyr|FILE",
+         .help = "How the prompt becomes a chat's turn: as in tuning (auto, the default), not at "
+                 "all, by the tokenizer's template, in a built-in style, or by a Jinja file."},
         {"system", PM_OPTION_TEXT, &options.prompt.system, "TEXT",
          .help = "A chat's system message (default: none)."},
         {"max-tokens", PM_OPTION_INT, &options.max_tokens, "N", .letter = 'n', .min = 1,
@@ -76,7 +77,7 @@ int main(int argc, char **argv) {
     if (!pm_parse_options(&command, argc, argv, &operands, &status)) return status;
     options.model = operands.items[0];
     options.device = (pm_device_choice)device;
-    options.prompt.chat = style > 0 ? styles[style] : NULL;
+    if (options.prompt.chat && strcmp(options.prompt.chat, "auto") == 0) options.prompt.chat = NULL;
     options.sampling.seed = (uint64_t)seed;
     if (has_limit && !has_temperature) options.sampling.temperature = 1;
 

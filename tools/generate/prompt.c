@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "common/files.h"
-#include "ingest/documents/chat.h"
+#include "common/utf8.h"
+#include "ingest/chat/conversation.h"
 
 #define ID_SEPARATORS ", \t\r\n[]"
 
@@ -60,7 +61,7 @@ static bool open_tokenizer(const pm_saved_model *saved, const pm_prompt_options 
 static bool find_tokens(const pm_saved_model *saved, const char *style, pm_prompt *prompt,
                         int32_t *start_token, pm_error *err) {
     *start_token = saved->tokenizer.start_token;
-    bool needs_end = style && strcmp(style, pm_chat_style_names[PM_CHAT_ZEPHYR]) == 0;
+    bool needs_end = style && strcmp(style, PM_CHAT_ZEPHYR) == 0;
     if (saved->ours && (prompt->end_token >= 0 || !needs_end)) return true;
     pm_tokenizer_choices choices = {0};
     if (prompt->end_token >= 0)
@@ -73,21 +74,23 @@ static bool find_tokens(const pm_saved_model *saved, const char *style, pm_promp
     return true;
 }
 
-static bool encode_chat(const char *style, int32_t start_token, const char *system,
-                        const pm_buffer *text, pm_encoder *encoder, pm_prompt *prompt,
-                        pm_error *err) {
+static bool encode_chat(const pm_chat_options *options, const char *system, const pm_buffer *text,
+                        pm_encoder *encoder, pm_prompt *prompt, pm_error *err) {
+    if (!pm_is_utf8(text->data, text->size) || (system && !pm_is_utf8(system, strlen(system))))
+        return pm_fail(err, "the prompt: the text is not valid UTF-8");
     pm_chat chat;
-    if (!pm_chat_fit(style, prompt->tokenizer, start_token, prompt->end_token, false, &chat, err))
-        return false;
+    pm_conversation *turns =
+        pm_chat_open(options, &chat, err) ? pm_conversation_new(&chat, err) : NULL;
+    bool ok = turns &&
+              (!system || pm_conversation_add_text(turns, "system", pm_view_of(system), err)) &&
+              pm_conversation_add_text(turns, "user", (pm_view){text->data, text->size}, err) &&
+              pm_conversation_encode_prompt(turns, encoder, &prompt->tokens, err);
     prompt->turn_end = chat.turn_end;
-    pm_conversation turns = {0};
-    bool ok =
-        (!system || pm_conversation_add(&turns, &chat, "system", strlen("system"), system,
-                                        strlen(system), err)) &&
-        pm_conversation_add(&turns, &chat, "user", strlen("user"), text->data, text->size, err) &&
-        pm_conversation_encode_prompt(&turns, &chat, encoder, &prompt->tokens, err);
-    pm_conversation_free(&turns);
-    return ok;
+    chat.turn_end = NULL;
+    pm_conversation_free(turns);
+    pm_chat_close(&chat);
+    if (!ok) err->status = PM_EXIT_FAILED;
+    return ok && (prompt->tokens.count > 0 || pm_fail(err, "the chat template gives no prompt"));
 }
 
 // With nothing else to read, a model starts from the end token, as it does in transformers.
@@ -116,19 +119,33 @@ static bool read_text(const pm_prompt_options *options, pm_buffer *text, pm_erro
     return true;
 }
 
+// What pm_chat_open is to take, or NULL for no chat. A model's own style is never a path.
+static const char *choose_chat(const pm_saved_model *saved, const char *asked) {
+    const char *own = saved->tokenizer.chat_style;
+    if (!asked) return own && !pm_chat_is_built_in(own) ? PM_CHAT_AUTO : own;
+    if (strcmp(asked, "none") == 0) return NULL;
+    return strcmp(asked, "template") == 0 ? PM_CHAT_AUTO : asked;
+}
+
 static bool encode_text(const pm_saved_model *saved, const pm_prompt_options *options,
                         pm_prompt *prompt, pm_error *err) {
-    const char *style = options->chat ? options->chat : saved->tokenizer.chat_style;
-    if (style && strcmp(style, "none") == 0) style = NULL;
-    if (options->system && !style)
-        return pm_fail_usage(err, "--system is for chats. Add --chat chatml or --chat zephyr.");
-    int32_t start_token = -1;
+    pm_chat_options chat = {choose_chat(saved, options->chat), .tokenizer = prompt->tokenizer};
+    if (chat.choice && !pm_chat_check_choice(chat.choice, err)) return false;
+    if (options->system && !chat.choice)
+        return pm_fail_usage(err, "--system is for chats. Add --chat chatml or --chat template.");
     pm_buffer text = {0};
+    pm_tokenizer_record described = {0};
     pm_encoder *encoder = pm_encoder_new(prompt->tokenizer, err);
-    bool ok = encoder && find_tokens(saved, style, prompt, &start_token, err) &&
+    bool ok = encoder && find_tokens(saved, chat.choice, prompt, &chat.start_token, err) &&
               read_text(options, &text, err) &&
-              (style ? encode_chat(style, start_token, options->system, &text, encoder, prompt, err)
-                     : encode_plain(start_token, &text, encoder, prompt, err));
+              (!chat.choice ||
+               pm_tokenizer_describe(prompt->tokenizer, &(pm_tokenizer_choices){.bare = true},
+                                     &described, err));
+    chat.end_token = prompt->end_token;
+    chat.config_json = described.config_json;
+    ok = ok && (chat.choice ? encode_chat(&chat, options->system, &text, encoder, prompt, err)
+                            : encode_plain(chat.start_token, &text, encoder, prompt, err));
+    pm_tokenizer_record_free(&described);
     pm_encoder_free(encoder);
     pm_buffer_free(&text);
     return ok;
@@ -150,6 +167,7 @@ bool pm_prompt_make(const pm_saved_model *saved, const pm_prompt_options *option
 
 void pm_prompt_free(pm_prompt *prompt) {
     pm_tokens_free(&prompt->tokens);
+    free(prompt->turn_end);
     pm_tokenizer_close(prompt->tokenizer);
     *prompt = (pm_prompt){0};
 }

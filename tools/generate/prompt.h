@@ -10,7 +10,7 @@ typedef struct {
     const char *file;      // "-" is standard input
     const char *ids;       // separated by commas or spaces, and taken as they are
     const char *system;    // a chat's system message
-    const char *chat;      // a style, or "none"; NULL is the model's own
+    const char *chat;      // as --chat takes it; NULL is auto
     const char *tokenizer; // NULL is the model's own
 } pm_prompt_options;
 
@@ -19,7 +19,7 @@ typedef struct {
     pm_tokens tokens;        // at least one, all within the model's vocabulary
     pm_tokenizer *tokenizer; // NULL for a model that knows only ids
     int32_t end_token;       // -1 for none
-    const char *turn_end;    // the text that ends a chat's answer, or NULL
+    char *turn_end;          // the text that ends a chat's answer, or NULL
 } pm_prompt;
 
 bool pm_prompt_make(const pm_saved_model *saved, const pm_prompt_options *options,

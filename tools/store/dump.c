@@ -1,25 +1,35 @@
-// pm-store dump: a line of JSON for each document, or for each segment of one pack.
+// pm-store dump: a line of JSON for each document, or for each segment of one pack. On a
+// terminal, --text gives the text itself, in colour.
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/json.h"
-#include "ingest/tokenizer/tokenizer.h"
+#include "ingest/documents/display.h"
 #include "schema/blobs.h"
 #include "tools/store/store.h"
 
 typedef struct {
     pm_tokenizer *tokenizer; // NULL to print ids
+    bool for_people, colour;
     pm_buffer text;
     pm_json_writer line;
 } dumper;
 
-static bool put_text(dumper *self, const int32_t *tokens, size_t count, pm_error *err) {
-    pm_decoder decoder = {.tokenizer = self->tokenizer};
-    self->text.size = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (!pm_decode(&decoder, tokens[i], &self->text, err)) return false;
-    }
-    if (!pm_decode_end(&decoder, &self->text, err)) return false;
+static bool put_part(void *context, pm_document_part part, pm_error *err) {
+    dumper *self = context;
+    pm_json_open_object(&self->line, NULL);
+    pm_json_put_bytes(&self->line, "text", part.text.data, part.text.size);
+    pm_json_put_bool(&self->line, "target", part.target);
+    pm_json_put_bool(&self->line, "special", part.special);
+    pm_json_close_object(&self->line);
+    return pm_buffer_append(&self->text, part.text.data, part.text.size, err);
+}
+
+static bool put_text(dumper *self, const pm_shown_tokens *shown, pm_error *err) {
+    pm_json_open_array(&self->line, "parts");
+    if (!pm_visit_document_parts(shown, put_part, self, err)) return false;
+    pm_json_close_array(&self->line);
     pm_json_put_bytes(&self->line, "text", self->text.data, self->text.size);
     return true;
 }
@@ -35,15 +45,20 @@ static void put_ids(pm_json_writer *line, const int32_t *tokens, const uint8_t *
     pm_json_close_array(line);
 }
 
+// For people, the line holds only the document's place, and the text follows it.
 static bool end_line(dumper *self, const int32_t *tokens, const uint8_t *mask, size_t count,
                      pm_error *err) {
+    pm_shown_tokens shown = {self->tokenizer, tokens, mask, count};
+    self->text.size = 0;
     if (!self->tokenizer)
         put_ids(&self->line, tokens, mask, count);
-    else if (!put_text(self, tokens, count, err))
+    else if (self->for_people ? !pm_display_document(&shown, self->colour, false, &self->text, err)
+                              : !put_text(self, &shown, err))
         return false;
     pm_json_close_object(&self->line);
     char *text = pm_json_finish(&self->line, err);
-    bool ok = text && (puts(text) >= 0 || pm_fail_errno(err, "cannot write to standard output"));
+    bool ok = text && (printf("%s\n%s", text, self->for_people ? self->text.data : "") >= 0 ||
+                       pm_fail_errno(err, "cannot write to standard output"));
     free(text);
     return ok;
 }
@@ -103,6 +118,9 @@ static pm_tokenizer *open_tokenizer(const pm_store *store, pm_error *err) {
 bool pm_store_dump(const pm_store *store, const pm_dump_options *options, pm_error *err) {
     dumper self = {.tokenizer = options->text ? open_tokenizer(store, err) : NULL};
     if (options->text && !self.tokenizer) return false;
+    self.for_people = options->text && isatty(STDOUT_FILENO);
+    self.colour = pm_output_has_colour();
+    if (self.for_people) (void)printf("%s\n", pm_display_legend(self.colour));
     bool ok = options->pack > 0 ? dump_pack(&self, store, options->pack, err)
                                 : pm_store_scan(store, options->splits, dump_document, &self, err);
     free(self.line.text);
