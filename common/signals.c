@@ -1,6 +1,5 @@
 #include "common/signals.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <time.h>
@@ -47,6 +46,14 @@ void pm_catch_stop_signals(void) {
         if (stop_signals[i].may_be_ignored && before.sa_handler == SIG_IGN) continue;
         sigaction(stop_signals[i].number, &action, NULL);
     }
+}
+
+sigset_t pm_stop_signal_set(void) {
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < PM_COUNT(stop_signals); i++) sigaddset(&set, stop_signals[i].number);
+    sigdelset(&set, SIGPIPE);
+    return set;
 }
 
 int pm_stop_signal(void) {

@@ -3,10 +3,15 @@
 // it.
 #pragma once
 
+#include <signal.h>
+
 #include "common/error.h"
 
 void pm_catch_stop_signals(void); // a second Ctrl-C ends the process at once
 int pm_stop_signal(void);         // the first signal that arrived, or 0
+
+// For other threads to block. It lacks SIGPIPE, which goes only to the thread that wrote.
+sigset_t pm_stop_signal_set(void);
 
 // Fills `err` with "stopped by <signal>; <way_out>" and exit status 128 + signal. Returns false.
 bool pm_fail_stopped(pm_error *err, int signal_number, const char *way_out);

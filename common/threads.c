@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/memory.h"
+#include "common/signals.h"
 
 enum { MAX_HELPERS = 255 };
 
@@ -33,11 +34,7 @@ int pm_core_count(void) {
 }
 
 bool pm_start_thread(pthread_t *thread, void *(*run)(void *), void *argument, pm_error *err) {
-    sigset_t stop_signals, before;
-    sigemptyset(&stop_signals);
-    sigaddset(&stop_signals, SIGINT);
-    sigaddset(&stop_signals, SIGTERM);
-    sigaddset(&stop_signals, SIGUSR1);
+    sigset_t stop_signals = pm_stop_signal_set(), before;
     pthread_sigmask(SIG_BLOCK, &stop_signals, &before);
     int cause = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -176,7 +176,8 @@ bool pm_branch_find_place(pm_branch *branch, const pm_mixture *mixture, pm_error
                                   "these in another order. Give --weights for these.");
     json_object *data = pm_json_member(branch->file, "data", json_type_object);
     if (!data) return deal_again(branch, mixture, err);
-    return pm_place_get(data, mixture, &branch->place, err) || pm_fail_at(err, "--from");
+    return pm_place_get(data, mixture, &branch->place, err) ||
+           pm_fail_at(err, "the checkpoint's " PM_RECIPE_FILE);
 }
 
 // ---- Being a run

@@ -1,10 +1,13 @@
 #include "train/run/folder.h"
 
 #include <inttypes.h>
+#include <libgen.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "schema/store_files.h"
@@ -24,6 +27,13 @@ static bool has(const pm_run_folder *folder, const char *name) {
 
 static bool has_model(const pm_run_folder *folder) {
     return has(folder, PM_MODEL_FOLDER "/" PM_WEIGHTS_FILE);
+}
+
+static bool has_record(const pm_run_folder *folder, pm_error *err) {
+    pm_path path = path_of(folder, PM_RUN_STORE);
+    pm_store_kind kind = PM_STORE_RUN;
+    return pm_store_kind_of(path.text, &kind, err) &&
+           (kind == PM_STORE_RUN || pm_fail(err, "%s: this store is no run's record", path.text));
 }
 
 // ---- Whose it is
@@ -48,9 +58,7 @@ static bool inspect_unnamed(pm_run_folder *folder, pm_error *err) {
     static const char *const written[] = {PM_RUN_STORE,   PM_RUN_STORE "-journal", PM_MODEL_FOLDER,
                                           PM_BEST_FOLDER, PM_CHECKPOINTS_FOLDER,   PM_PARENT_FILE};
     pm_error cause = *err;
-    pm_store_kind kind = PM_STORE_PACKS;
-    folder->holds_run =
-        pm_store_kind_of(path_of(folder, PM_RUN_STORE).text, &kind, err) && kind == PM_STORE_RUN;
+    folder->holds_run = has_record(folder, err);
     if (folder->holds_run)
         return folder->options->force || pm_fail(err, "%s. " OTHER_WAYS, cause.message);
     if (!pm_path_is_missing(path_of(folder, PM_RUN_FILE).text))
@@ -154,8 +162,19 @@ static bool check_length(const pm_run_folder *folder, const pm_start *start, pm_
                    folder->options->output, reached, folder->steps);
 }
 
+// An empty file becomes a new store.
+static bool check_record(const pm_run_folder *folder, pm_error *err) {
+    pm_path path = path_of(folder, PM_RUN_STORE);
+    struct stat status;
+    if (stat(path.text, &status) != 0 || status.st_size == 0 || has_record(folder, err))
+        return true;
+    pm_error cause = *err;
+    return pm_fail(err, "%s. Training can go on without its earlier record: move it away.",
+                   cause.message);
+}
+
 static bool find_place(const pm_run_folder *folder, pm_start *start, pm_error *err) {
-    if (!pm_series_find(&folder->series, &start->position, err) ||
+    if (!check_record(folder, err) || !pm_series_find(&folder->series, &start->position, err) ||
         !pm_read_best(folder->options->output, &start->best_step, &start->best_loss, err))
         return false;
     if (start->position.step > 0) start->kind = PM_START_RESUMED;
@@ -165,10 +184,22 @@ static bool find_place(const pm_run_folder *folder, pm_start *start, pm_error *e
 
 // ---- Taking it
 
+// What making the folder and its lock would come to.
+static bool check_writable(const char *run, pm_error *err) {
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s", run);
+    char *nearest = path;
+    while (pm_path_is_missing(nearest) && strcmp(nearest, ".") != 0) nearest = dirname(nearest);
+    if (!pm_is_folder(nearest))
+        return pm_fail(err, "%s: is a file or a broken link, where a folder is needed", nearest);
+    return access(nearest, W_OK) == 0 || pm_fail_errno(err, "%s: cannot write", run);
+}
+
 // Another trainer may have finished between the first look and the lock.
 static bool take_lock(pm_run_folder *folder, pm_start *start, pm_error *err) {
     const char *run = folder->options->output;
     pm_path lock = path_of(folder, PM_LOCK_FILE);
+    if (!check_writable(run, err)) return false;
     if (folder->options->dry_run) return pm_check_unlocked(lock.text, run, err);
     return pm_make_folders(run, err) && (folder->lock = pm_lock_file(lock.text, run, err)) &&
            inspect(folder, start, err) &&
@@ -179,8 +210,6 @@ static bool take_lock(pm_run_folder *folder, pm_start *start, pm_error *err) {
 bool pm_folder_decide(pm_run_folder *folder, pm_start *start, pm_error *err) {
     const char *run = folder->series.run = folder->options->output;
     folder->existed = !pm_path_is_missing(run);
-    if (folder->existed && !pm_is_folder(run))
-        return pm_fail(err, "%s: is a file or a broken link, where a folder is needed", run);
     if (!inspect(folder, start, err)) return false;
     if (start->kind != PM_START_UP_TO_DATE && !take_lock(folder, start, err)) return false;
     if (start->kind == PM_START_UP_TO_DATE) return true;

@@ -128,3 +128,27 @@ def test_what_cannot_be_branched_is_refused_by_name(pm, parent, stores):
     ]:
         assert words in pm.fails("train", "-o", "run", *CPU, "--from", *arguments, status=status)
         assert not (pm.folder / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ('"epoch":', '"epoch":-'),
+        ('"epoch_tokens":', '"epoch_tokens":99999'),
+        ('"pass":', '"pass":9999999999999'),
+        ('"used":"', '"used":"x'),
+        ('"stores":', '"shops":'),
+        ('"steps":', '"steps":-'),
+        ('"schedule":"', '"schedule":"x'),
+        ('"data":', '"date":'),
+    ],
+    ids=lambda edit: edit[1],
+)
+def test_a_garbled_recipe_is_refused(pm, parent, stores, edit):
+    """It is read before the checksums, which a branch that resumes never reads."""
+    recipe = shutil.copytree(checkpoint(parent, 8), pm.folder / "bad") / "recipe.json"
+    text = json.dumps(json.loads(recipe.read_text()), separators=(",", ":"))
+    assert edit[0] in text
+    recipe.write_text(text.replace(*edit))
+    message = pm.fails("train", "-o", "run", "--from", "bad", *CPU, *stores)
+    assert "recipe.json" in message and not (pm.folder / "run").exists()

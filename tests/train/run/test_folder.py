@@ -187,7 +187,8 @@ def test_columns_that_the_user_added_to_the_record_stay(pm, run, line):
 
 def test_a_dry_run_says_what_the_command_would_do(pm, run, line):
     before = digests(run)
-    for refused in (("--seed", 1), ("--steps", 3)):
+    put(shutil.copytree(run, pm.folder / "garbled") / "run.db")
+    for refused in (("--seed", 1), ("--steps", 3), ("-o", "run/run.json/a/b"), ("-o", "garbled")):
         assert pm.fails(*line, *refused, "--dry-run") == pm.fails(*line, *refused)
     assert pm.json(*line, "--steps", 4, "--dry-run")["up_to_date"]
     assert "would delete" in pm(*line, "--force", "--dry-run").stderr
