@@ -1,4 +1,4 @@
-"""--from keeps a checkpoint's weights, optimizer state and place in the data, and changes the rest."""
+"""--from keeps a checkpoint's weights, optimizer state and place in the data."""
 
 import json
 import shutil
