@@ -29,6 +29,14 @@ static const pm_option option_table[] = {
     {"width", PM_OPTION_INT, &asked.model.width, "N", "Its width, a multiple of 32.", .min = 1},
     {"init", PM_OPTION_PATH, &asked.init, "DIR|NAME",
      .help = "Start from this model: a folder, or a name in the local Hugging Face cache."},
+    {"lora", PM_OPTION_INT, &asked.lora_rank, "RANK",
+     "Freeze the --init model, and train LoRA adapters of this rank, such as 16.", .min = 1,
+     .max = 1024},
+    {"lora-alpha", PM_OPTION_REAL, &asked.lora_alpha, "X",
+     "An adapter's output is scaled by this over its rank (default: twice the rank).", .min = 1e-6,
+     .max = 1e6},
+    {"lora-targets", PM_OPTION_TEXT, &asked.lora_targets, "NAME,...",
+     .help = "The projections to adapt, such as in_proj, or all (default: all the large ones)."},
     {"from", PM_OPTION_PATH, &asked.from, "CHECKPOINT",
      .help = "Branch from this checkpoint, keeping its optimizer state, its place in the data and "
              "the recipe's options that are not given."},
@@ -53,7 +61,7 @@ static const pm_option option_table[] = {
 
     {"lr", PM_OPTION_REAL, &asked.rate, "X",
      .help = "The peak learning rate (default: the published one, lowered for a smaller batch; "
-             "5e-5 with --init)."},
+             "5e-5 with --init, and 2e-4 with --lora)."},
     {"min-lr", PM_OPTION_REAL, &asked.final_rate, "X",
      .help = "The rate at the end of a decay (default: 1e-5, or a tenth of the peak if lower)."},
     {"schedule", PM_OPTION_CHOICE, &asked.schedule, NULL,
@@ -72,6 +80,8 @@ static const pm_option option_table[] = {
     {"beta2", PM_OPTION_REAL, &asked.beta2, "X", "AdamW's second beta (default: 0.95).", .max = 1},
     {"epsilon", PM_OPTION_REAL, &asked.epsilon, "X", "AdamW's epsilon (default: 1e-8).",
      .min = 1e-30},
+    {"moments", PM_OPTION_CHOICE, &asked.moments, NULL,
+     "AdamW's state; bf16 takes half the memory (default: fp32).", .choices = pm_moments_choices},
     {"max-skipped", PM_OPTION_INT, &asked.most_skipped, "N",
      "Stop after this many steps in a row that are not finite (default: 5).", .min = 1},
 
@@ -132,7 +142,8 @@ static const pm_command command = {
     .min_operands = 1,
     .max_operands = -1,
     .details =
-        "The folder gets model/ (a Hugging Face folder), checkpoints/, run.db and "
+        "The folder gets model/ (a Hugging Face folder), with --lora also adapter/ (PEFT's), "
+        "checkpoints/, run.db and "
         "TensorBoard events. Ctrl-C, SIGTERM, SIGHUP, SIGUSR1 or a closed pipe save a checkpoint "
         "and stop. The "
         "same command resumes, and with more --steps, --epochs or --tokens extends a finished run. "

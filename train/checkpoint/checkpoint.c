@@ -12,11 +12,10 @@
 // shows that none was lost.
 enum { CHECKSUM_DIGITS = 16, NAME_COLUMN = CHECKSUM_DIGITS + 2, CHECKSUMS_LIMIT_BYTES = 1 << 16 };
 
-static const char *const buffer_files[PM_CHECKPOINT_BUFFERS] = {
-    [PM_WEIGHTS] = PM_WEIGHTS_FILE,
-    [PM_MOMENTUM] = PM_MOMENTUM_FILE,
-    [PM_VARIANCE] = PM_VARIANCE_FILE,
-};
+static const char *file_of(const pm_model *model, pm_flat_buffer buffer) {
+    if (buffer == PM_WEIGHTS) return model->lora.rank ? PM_ADAPTER_WEIGHTS_FILE : PM_WEIGHTS_FILE;
+    return buffer == PM_MOMENTUM ? PM_MOMENTUM_FILE : PM_VARIANCE_FILE;
+}
 
 static bool add_checksum(pm_buffer *lines, const char *name, uint64_t checksum, pm_error *err) {
     return pm_buffer_printf(lines, err, "%016" PRIx64 "  %s\n", checksum, name);
@@ -28,16 +27,26 @@ static bool add_checksum_of(pm_buffer *lines, const char *folder, const char *na
            add_checksum(lines, name, checksum, err);
 }
 
+bool pm_checkpoint_write_weights(const char *folder, const pm_checkpoint *checkpoint,
+                                 pm_number_type type, uint64_t *checksum, pm_error *err) {
+    const pm_model *model = checkpoint->model;
+    const pm_flat weights = checkpoint->buffers[PM_WEIGHTS];
+    if (!model->lora.rank)
+        return pm_save_model(folder, model, checkpoint->tokenizer, weights, type, checksum, err);
+    return pm_save_adapter(folder, model, checkpoint->base, checkpoint->tokenizer, weights,
+                           checksum, err);
+}
+
 static bool write_model(const char *folder, const pm_checkpoint *checkpoint, pm_buffer *lines,
                         pm_error *err) {
     uint64_t checksum;
     pm_listing files = {0};
-    bool ok = pm_save_model(folder, checkpoint->model, checkpoint->tokenizer,
-                            checkpoint->buffers[PM_WEIGHTS], PM_FP32, &checksum, err) &&
+    const char *weights = file_of(checkpoint->model, PM_WEIGHTS);
+    bool ok = pm_checkpoint_write_weights(folder, checkpoint, PM_FP32, &checksum, err) &&
               pm_list_folder(folder, &files, err);
     for (size_t i = 0; ok && i < files.count; i++)
-        ok = strcmp(files.names[i], PM_WEIGHTS_FILE) == 0
-                 ? add_checksum(lines, PM_WEIGHTS_FILE, checksum, err)
+        ok = strcmp(files.names[i], weights) == 0
+                 ? add_checksum(lines, weights, checksum, err)
                  : add_checksum_of(lines, folder, files.names[i], err);
     pm_listing_free(&files);
     return ok;
@@ -46,9 +55,10 @@ static bool write_model(const char *folder, const pm_checkpoint *checkpoint, pm_
 static bool write_moment(const char *folder, const pm_checkpoint *checkpoint, pm_flat_buffer buffer,
                          pm_buffer *lines, pm_error *err) {
     uint64_t checksum;
-    return pm_save_flat(pm_path_in(folder, buffer_files[buffer]).text, checkpoint->model,
+    const char *name = file_of(checkpoint->model, buffer);
+    return pm_save_flat(pm_path_in(folder, name).text, checkpoint->model,
                         checkpoint->buffers[buffer], PM_FP32, &checksum, err) &&
-           add_checksum(lines, buffer_files[buffer], checksum, err);
+           add_checksum(lines, name, checksum, err);
 }
 
 bool pm_checkpoint_write(const char *folder, const pm_checkpoint *checkpoint, pm_error *err) {
@@ -125,7 +135,7 @@ pm_check_result pm_checkpoint_check(const char *folder, pm_check_extent extent,
 bool pm_checkpoint_load(const char *folder, const pm_model *model, pm_engine *engine,
                         pm_error *err) {
     for (int buffer = 0; buffer < PM_CHECKPOINT_BUFFERS; buffer++)
-        if (!pm_load_flat(pm_path_in(folder, buffer_files[buffer]).text, model,
+        if (!pm_load_flat(pm_path_in(folder, file_of(model, buffer)).text, model,
                           (pm_flat){.engine = engine, .buffer = (pm_flat_buffer)buffer}, err))
             return false;
     return true;

@@ -10,6 +10,7 @@
 #define PM_RUN_STORE "run.db"
 #define PM_PARENT_FILE "branched-from.json"
 #define PM_MODEL_FOLDER "model"
+#define PM_ADAPTER_FOLDER "adapter"
 #define PM_BEST_FOLDER "best"
 #define PM_CHECKPOINTS_FOLDER "checkpoints"
 #define PM_LOCK_FILE ".lock"

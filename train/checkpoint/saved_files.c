@@ -9,17 +9,20 @@
 #include "common/progress.h"
 #include "train/hub/folder.h"
 
-#define CONFIG_FILE "config.json"
-
 // In the order of removal: those that show who wrote the folder go last.
 static const char *const saved_files[] = {
-    PM_WEIGHTS_FILE,          PM_MOMENTUM_FILE,
-    PM_VARIANCE_FILE,         PM_OPTIMIZER_FOLDER,
-    "tokenizer.json",         "tokenizer_config.json",
-    "generation_config.json", PM_BEST_FILE,
-    PM_RECIPE_FILE,           CONFIG_FILE,
-    PM_POSITION_FILE,         PM_CHECKSUMS_FILE,
+    PM_WEIGHTS_FILE,   PM_MOMENTUM_FILE,        PM_VARIANCE_FILE,         PM_OPTIMIZER_FOLDER,
+    "tokenizer.json",  "tokenizer_config.json", "generation_config.json", PM_BEST_FILE,
+    PM_RECIPE_FILE,    PM_CONFIG_FILE,          PM_MERGED_CONFIG_FILE,    PM_POSITION_FILE,
+    PM_CHECKSUMS_FILE,
 };
+
+// These are a save's only beside its PM_MERGED_CONFIG_FILE. Anywhere else they are PEFT's.
+static const char *const adapter_files[] = {PM_ADAPTER_WEIGHTS_FILE, PM_ADAPTER_CONFIG_FILE};
+
+bool pm_is_saved_adapter(const char *folder) {
+    return pm_path_exists(pm_path_in(folder, PM_MERGED_CONFIG_FILE).text);
+}
 
 // A folder that still holds something stays.
 static bool remove_entry(const char *path, pm_error *err) {
@@ -29,13 +32,16 @@ static bool remove_entry(const char *path, pm_error *err) {
 
 bool pm_remove_saved_files(const char *folder, pm_error *err) {
     if (!pm_is_folder(folder)) return true;
+    for (size_t i = 0; pm_is_saved_adapter(folder) && i < PM_COUNT(adapter_files); i++)
+        if (!remove_entry(pm_path_in(folder, adapter_files[i]).text, err)) return false;
     for (size_t i = 0; i < PM_COUNT(saved_files); i++)
         if (!remove_entry(pm_path_in(folder, saved_files[i]).text, err)) return false;
     return pm_is_link(folder) || remove_entry(folder, err);
 }
 
 bool pm_check_model_is_ours(const char *folder, pm_error *err) {
-    pm_path path = pm_path_in(folder, CONFIG_FILE);
+    pm_path path =
+        pm_path_in(folder, pm_is_saved_adapter(folder) ? PM_MERGED_CONFIG_FILE : PM_CONFIG_FILE);
     bool ours = !pm_path_exists(folder) || pm_is_folder(folder);
     if (pm_path_exists(path.text)) {
         json_object *config = pm_json_read(path.text, err);
@@ -48,6 +54,8 @@ bool pm_check_model_is_ours(const char *folder, pm_error *err) {
     } else {
         for (size_t i = 0; ours && i < PM_COUNT(saved_files); i++)
             ours = !pm_path_exists(pm_path_in(folder, saved_files[i]).text);
+        for (size_t i = 0; ours && i < PM_COUNT(adapter_files); i++)
+            ours = !pm_path_exists(pm_path_in(folder, adapter_files[i]).text);
     }
     return ours || pm_fail(err,
                            "%s: pm-train did not write this, and would replace it. Move it away, "

@@ -8,6 +8,8 @@
 // link is followed, and stays. A missing folder is no error.
 bool pm_remove_saved_files(const char *folder, pm_error *err);
 
+bool pm_is_saved_adapter(const char *folder); // by pm-train
+
 // Refuses a model in `folder` that pm-train did not save, since a save would replace it.
 bool pm_check_model_is_ours(const char *folder, pm_error *err);
 

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/files.h"
 #include "common/json.h"
@@ -33,7 +34,8 @@ pm_saver *pm_saver_open(const pm_saver_options *options, pm_error *err) {
     pm_saver *saver = pm_allocate(1, sizeof *saver, err);
     if (!saver) return NULL;
     saver->options = *options;
-    saver->content = (pm_checkpoint){.model = options->model, .tokenizer = options->tokenizer};
+    saver->content = (pm_checkpoint){
+        .model = options->model, .base = options->base, .tokenizer = options->tokenizer};
     return saver;
 }
 
@@ -48,7 +50,7 @@ void pm_saver_close(pm_saver *saver) {
 }
 
 static size_t buffer_bytes(const pm_saver *saver) {
-    return (size_t)pm_model_flat_count(saver->options.model) * sizeof(float);
+    return (size_t)pm_model_trained_count(saver->options.model) * sizeof(float);
 }
 
 static bool is_writer(const pm_saver *saver) {
@@ -102,16 +104,23 @@ static bool may_write(const pm_saver *saver, pm_error *err) {
     return saver->options.may_write(saver->options.context, err);
 }
 
-// A draft takes long to write, so the folder is checked both before and after.
-static bool write_model(const pm_saver *saver, bool best, pm_error *err) {
+static bool write_draft(const pm_saver *saver, const char *name, const char *draft, pm_error *err) {
     const pm_saver_options *options = &saver->options;
-    pm_path folder = pm_path_in(options->series->run, best ? PM_BEST_FOLDER : PM_MODEL_FOLDER);
+    if (options->base && strcmp(name, PM_MODEL_FOLDER) == 0)
+        return pm_save_merged(draft, options->base,
+                              pm_path_in(options->series->run, PM_ADAPTER_FOLDER).text,
+                              options->tokenizer, options->model_type, err);
+    return pm_checkpoint_write_weights(draft, &saver->content, options->model_type, NULL, err) &&
+           (strcmp(name, PM_BEST_FOLDER) != 0 || write_best_file(draft, &saver->save, err));
+}
+
+// A draft takes long to write, so the folder is checked both before and after.
+static bool write_model(const pm_saver *saver, const char *name, pm_error *err) {
+    pm_path folder = pm_path_in(saver->options.series->run, name);
     pm_model_places places;
     return may_write(saver, err) && pm_find_model_places(folder.text, &places, err) &&
-           pm_save_model(places.draft.text, options->model, options->tokenizer,
-                         saver->content.buffers[PM_WEIGHTS], options->model_type, NULL, err) &&
-           (!best || write_best_file(places.draft.text, &saver->save, err)) &&
-           may_write(saver, err) && pm_publish_model(&places, err);
+           write_draft(saver, name, places.draft.text, err) && may_write(saver, err) &&
+           pm_publish_model(&places, err);
 }
 
 static bool publish_checkpoint(pm_saver *saver, const char *path, pm_error *err) {
@@ -149,9 +158,11 @@ static void *write_save(void *argument) {
     pm_saver *saver = argument;
     const pm_save *save = &saver->save;
     pm_error *err = &saver->error;
-    saver->failed = !((!save->best || write_model(saver, true, err)) &&
-                      (!save->checkpoint || write_checkpoint(saver, err)) &&
-                      (!save->model || write_model(saver, false, err)));
+    saver->failed =
+        !((!save->best || write_model(saver, PM_BEST_FOLDER, err)) &&
+          (!save->checkpoint || write_checkpoint(saver, err)) &&
+          (!save->model || !saver->options.base || write_model(saver, PM_ADAPTER_FOLDER, err)) &&
+          (!save->model || write_model(saver, PM_MODEL_FOLDER, err)));
     if (saver->failed && may_write(saver, err)) {
         pm_error unneeded; // the next start tries again
         (void)pm_tidy_saves(saver->options.series, &unneeded);
@@ -161,7 +172,7 @@ static void *write_save(void *argument) {
 }
 
 static bool copy_buffers(pm_saver *saver, int buffers, pm_error *err) {
-    int64_t count = pm_model_flat_count(saver->options.model);
+    int64_t count = pm_model_trained_count(saver->options.model);
     for (int i = 0; i < buffers; i++) {
         saver->content.buffers[i] = (pm_flat){.host = saver->copies[i]};
         if (!pm_engine_read(saver->options.engine, (pm_flat_buffer)i, 0, count, saver->copies[i],
@@ -209,6 +220,7 @@ bool pm_saver_save(pm_saver *saver, const pm_save *save, pm_error *err) {
 bool pm_tidy_saves(const pm_series *series, pm_error *err) {
     return pm_series_tidy(series, err) &&
            pm_tidy_model(pm_path_in(series->run, PM_MODEL_FOLDER).text, err) &&
+           pm_tidy_model(pm_path_in(series->run, PM_ADAPTER_FOLDER).text, err) &&
            pm_tidy_model(pm_path_in(series->run, PM_BEST_FOLDER).text, err);
 }
 

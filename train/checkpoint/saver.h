@@ -9,6 +9,7 @@
 typedef struct {
     const pm_series *series; // names the run's folder too
     const pm_model *model;
+    const pm_saved_model *base; // with LoRA: best/ is then an adapter too, and model/ is merged
     const pm_tokenizer_record *tokenizer;
     pm_device *device;
     pm_engine *engine;

@@ -8,6 +8,7 @@
 #include "common/files.h"
 #include "common/progress.h"
 #include "train/data/place.h"
+#include "train/run/adapters.h"
 #include "train/run/recipe_file.h"
 #include "train/run/run_file.h"
 
@@ -76,9 +77,14 @@ static bool inherit_settings(const pm_branch *branch, pm_train_options *options,
         {"beta1", PM_OPTION_REAL, .value = &options->beta1},
         {"beta2", PM_OPTION_REAL, .value = &options->beta2},
         {"epsilon", PM_OPTION_REAL, .value = &options->epsilon},
+        {"moments", PM_OPTION_CHOICE, &options->moments, .choices = pm_moments_choices},
+        {"lora", PM_OPTION_INT, &options->lora_rank, .min = 1},
+        {"lora_alpha", PM_OPTION_REAL, &options->lora_alpha, .min = 1e-6, .max = 1e6},
     };
     for (const pm_option *option = by_key; option < by_key + PM_COUNT(by_key); option++) {
-        const char *text = parents(branch, option->name);
+        bool optional = strcmp(option->name, "moments") == 0 || strstr(option->name, "lora");
+        const char *text =
+            pm_settings_find(&branch->identity, option->name, optional ? "auto" : "none");
         if (is_unset(option) && strcmp(text, "auto") != 0 && !pm_option_set(option, text, err))
             return pm_fail(err, "\"%s\" is missing or out of range", option->name);
     }
@@ -95,6 +101,8 @@ static size_t count_items(const char *list) {
 static bool inherit(pm_branch *branch, pm_train_options *options, pm_error *err) {
     const pm_train_options given = *options;
     if (!inherit_settings(branch, options, err)) return false;
+    if (!given.lora_targets)
+        options->lora_targets = pm_settings_find(&branch->identity, "lora_targets", NULL);
     if (options->schedule != PM_SCHEDULE_WSD) options->decay_steps = given.decay_steps;
     if (options->final_rate >= options->rate && given.rate != PM_UNSET &&
         given.rate != strtod(parents(branch, "lr"), NULL))
@@ -114,9 +122,13 @@ bool pm_branch_open(pm_branch *branch, pm_train_options *options, pm_error *err)
     if (!read_parent(branch, options, err)) return false;
     if (options->init) pm_note("--from gives the weights, so --init is not read");
     options->init = NULL;
-    return (read_counts(branch, err) && pm_identity_get(branch->file, &branch->identity, err) &&
-            inherit(branch, options, err)) ||
-           pm_fail_at(err, "%s/" PM_RECIPE_FILE, options->from);
+    if (!read_counts(branch, err) || !pm_identity_get(branch->file, &branch->identity, err) ||
+        !inherit(branch, options, err))
+        return pm_fail_at(err, "%s/" PM_RECIPE_FILE, options->from);
+    return options->lora_rank == PM_UNSET || pm_settings_find(&branch->identity, "lora", NULL) ||
+           pm_fail_usage(err,
+                         "%s: its run trained every weight. For adapters on it, give it to --init.",
+                         options->from);
 }
 
 void pm_branch_close(pm_branch *branch) {
@@ -130,16 +142,23 @@ static bool fail_gone(const pm_train_options *options, pm_error *err) {
                    options->from, options->output);
 }
 
-pm_saved_model *pm_branch_open_model(const pm_branch *branch, const pm_train_options *options,
-                                     pm_error *err) {
+static pm_saved_model *open_saved(const pm_branch *branch, const pm_train_options *options,
+                                  pm_error *err) {
+    const char *last = options->lora_rank == PM_UNSET ? PM_MODEL_FOLDER : PM_ADAPTER_FOLDER;
     if (!branch->parent_is_gone) return pm_saved_model_open(options->from, err);
     int64_t newest;
     if (!pm_series_newest(options->output, &newest, err)) return NULL;
     pm_path own = newest > 0 ? pm_checkpoint_path(options->output, newest)
-                             : pm_path_in(options->output, PM_MODEL_FOLDER);
+                             : pm_path_in(options->output, last);
     if (pm_path_exists(own.text)) return pm_saved_model_open(own.text, err);
     fail_gone(options, err);
     return NULL;
+}
+
+pm_saved_model *pm_branch_open_model(const pm_branch *branch, const pm_train_options *options,
+                                     pm_error *err) {
+    pm_saved_model *saved = open_saved(branch, options, err);
+    return options->lora_rank == PM_UNSET ? saved : pm_open_adapted_model(saved, err);
 }
 
 // ---- Its place in the data
@@ -186,6 +205,16 @@ static bool differs(const pm_branch *branch, const pm_settings *identity, const 
     return strcmp(pm_settings_find(identity, key, "none"), parents(branch, key)) != 0;
 }
 
+static bool check_adapters(const pm_branch *branch, const pm_settings *identity, pm_error *err) {
+    if (differs(branch, identity, "lora") || differs(branch, identity, "lora_alpha") ||
+        differs(branch, identity, "lora_targets") || differs(branch, identity, "vocabulary"))
+        return pm_fail(err, "a branch keeps its adapters and its vocabulary. Leave out the --lora "
+                            "options, or give the checkpoint to --init.");
+    return !differs(branch, identity, "init_checksum") ||
+           pm_fail(err,
+                   "the base model of the checkpoint's adapter has changed since. Put it back.");
+}
+
 bool pm_branch_settle(const pm_branch *branch, pm_recipe *recipe, pm_settings *identity,
                       pm_error *err) {
     if (!pm_json_member(branch->file, "data", json_type_object) &&
@@ -193,6 +222,7 @@ bool pm_branch_settle(const pm_branch *branch, pm_recipe *recipe, pm_settings *i
         return pm_fail(err,
                        "a checkpoint of release 0.1.0 does not say where it was in its stores. "
                        "Branch one step with its own stores and weights, and then from that.");
+    if (recipe->model.lora.rank && !check_adapters(branch, identity, err)) return false;
     if (!differs(branch, identity, "warmup"))
         recipe->schedule.warmup_steps = pm_json_int(branch->file, "warmup_steps", 0);
     // The loss stands for all that happened to the weights, such as on which device they trained.

@@ -21,6 +21,7 @@ bool pm_branch_open(pm_branch *branch, pm_train_options *options, pm_error *err)
 void pm_branch_close(pm_branch *branch);
 
 // For the model's shape and tokenizer: the parent, or if that is gone, what the branch has saved.
+// With LoRA it is their base.
 pm_saved_model *pm_branch_open_model(const pm_branch *branch, const pm_train_options *options,
                                      pm_error *err);
 

@@ -65,7 +65,7 @@ static bool inspect_unnamed(pm_run_folder *folder, pm_error *err) {
         return pm_fail(err, "%s. Move it away, or choose another --output.", cause.message);
     for (size_t i = 0; i < PM_COUNT(written); i++)
         if (!check_unused(folder, written[i], err)) return false;
-    return true;
+    return folder->options->lora_rank == PM_UNSET || check_unused(folder, PM_ADAPTER_FOLDER, err);
 }
 
 static bool is_up_to_date(const pm_run_folder *folder, const pm_train_summary *finished) {
@@ -138,6 +138,8 @@ static bool check_replaceable(const pm_run_folder *folder, pm_error *err) {
     bool knows_marks = folder->series.mark_count > 0 || !folder->holds_run;
     return pm_check_model_is_ours(path_of(folder, PM_MODEL_FOLDER).text, err) &&
            pm_check_model_is_ours(path_of(folder, PM_BEST_FOLDER).text, err) &&
+           (folder->options->lora_rank == PM_UNSET ||
+            pm_check_model_is_ours(path_of(folder, PM_ADAPTER_FOLDER).text, err)) &&
            (!knows_marks || pm_series_check_marks(&folder->series, err));
 }
 
@@ -230,10 +232,12 @@ static bool remove_event_files(const char *run, pm_error *err) {
 // The identity goes first: what a crash leaves is then still a run, but one that nothing resumes.
 static bool clear(pm_run_folder *folder, pm_error *err) {
     char record[PATH_MAX];
+    pm_path adapter = path_of(folder, PM_ADAPTER_FOLDER);
     folder->state = (pm_run_state){0};
     bool ok = pm_run_file_write(&folder->series, &(pm_settings){0}, folder->state, NULL, err) &&
               pm_remove_saved_files(path_of(folder, PM_MODEL_FOLDER).text, err) &&
               pm_remove_saved_files(path_of(folder, PM_BEST_FOLDER).text, err) &&
+              (!pm_is_saved_adapter(adapter.text) || pm_remove_saved_files(adapter.text, err)) &&
               pm_series_clear(&folder->series, err) &&
               pm_remove_tree(path_of(folder, PM_PARENT_FILE).text, err) &&
               pm_follow_links(path_of(folder, PM_RUN_STORE).text, record, err) &&

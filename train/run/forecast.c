@@ -93,10 +93,13 @@ static int64_t count_checkpoints(const pm_trainer *trainer, bool most) {
 
 static double saved_bytes(const pm_trainer *trainer, bool most) {
     if (trainer->options->save == PM_SAVE_NONE) return 0;
-    const double models = trainer->mixture->validation_count > 0 ? 2 : 1;
-    return (double)trainer->summary.parameters *
-           (models * (double)pm_number_bytes(trainer->options->save_type) +
-            (double)count_checkpoints(trainer, most) * PM_CHECKPOINT_BUFFERS * sizeof(float));
+    const double trained_bytes = (double)trainer->summary.trained_parameters * sizeof(float);
+    const double model_bytes =
+        (double)trainer->summary.parameters * (double)pm_number_bytes(trainer->options->save_type);
+    const double adapter_bytes = trainer->recipe.model.lora.rank ? trained_bytes : 0;
+    const double best_bytes = adapter_bytes > 0 ? adapter_bytes : model_bytes;
+    return model_bytes + adapter_bytes + (trainer->mixture->validation_count > 0 ? best_bytes : 0) +
+           (double)count_checkpoints(trainer, most) * PM_CHECKPOINT_BUFFERS * trained_bytes;
 }
 
 // Of the nearest folder that exists.

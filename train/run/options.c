@@ -10,9 +10,12 @@
 #include "train/run/schedule.h"
 
 const char *const pm_save_choices[] = {"all", "model", "none", NULL};
+const char *const pm_moments_choices[] = {"fp32", "bf16", NULL};
 
 pm_train_options pm_train_defaults(void) {
     return (pm_train_options){
+        .lora_rank = PM_UNSET,
+        .lora_alpha = PM_UNSET,
         .steps = PM_UNSET,
         .tokens = PM_UNSET,
         .epochs = PM_UNSET,
@@ -28,6 +31,7 @@ pm_train_options pm_train_defaults(void) {
         .beta1 = PM_UNSET,
         .beta2 = PM_UNSET,
         .epsilon = PM_UNSET,
+        .moments = PM_UNSET,
         .most_skipped = 5,
         .keep = 3,
         .save_minutes = 30,
@@ -47,6 +51,11 @@ static bool check_model(const pm_train_options *options, pm_error *err) {
     if (options->init && model->arch_given)
         return pm_fail_usage(
             err, "--init finds the architecture in the model's folder. Leave out --arch.");
+    bool adapts = options->lora_rank != PM_UNSET;
+    if (adapts && !options->init && !options->from)
+        return pm_fail_usage(err, "--lora needs --init, the model to adapt");
+    if (!adapts && (options->lora_alpha != PM_UNSET || options->lora_targets))
+        return pm_fail_usage(err, "--lora-alpha and --lora-targets need --lora, such as --lora 16");
     return pm_check_model_choice(model, err);
 }
 

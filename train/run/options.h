@@ -13,6 +13,9 @@ enum { PM_UNSET = -1 };
 typedef enum { PM_SAVE_ALL, PM_SAVE_MODEL, PM_SAVE_NONE } pm_save_choice;
 extern const char *const pm_save_choices[]; // for --save
 
+typedef enum { PM_MOMENTS_FP32, PM_MOMENTS_BF16 } pm_moments_choice;
+extern const char *const pm_moments_choices[]; // for --moments
+
 typedef struct {
     const char *output;
     char *const *stores;
@@ -22,6 +25,9 @@ typedef struct {
 
     pm_model_choice model;
     const char *init, *from;
+    int64_t lora_rank;
+    double lora_alpha;
+    const char *lora_targets; // or NULL
 
     int64_t steps, tokens;
     double epochs;
@@ -31,6 +37,7 @@ typedef struct {
     double warmup; // steps, or below 1, a share of the run
     int64_t decay_steps;
     double weight_decay, clip_norm, beta1, beta2, epsilon;
+    int moments; // a pm_moments_choice
     int64_t most_skipped;
 
     int device; // a pm_device_choice

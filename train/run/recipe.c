@@ -8,9 +8,10 @@
 
 #include "common/memory.h"
 #include "common/progress.h"
+#include "train/run/adapters.h"
 
 enum { PUBLISHED_BATCH_TOKENS = 1 << 19, FEWEST_DEFAULT_STEPS = 100 };
-static const double PUBLISHED_FINAL_RATE = 1e-5, FINE_TUNING_RATE = 5e-5;
+static const double PUBLISHED_FINAL_RATE = 1e-5, FINE_TUNING_RATE = 5e-5, LORA_RATE = 2e-4;
 
 static int64_t given_or(int64_t value, int64_t fallback) {
     return value == PM_UNSET ? fallback : value;
@@ -46,7 +47,8 @@ static bool choose_model(const pm_train_options *options, const pm_mixture *mixt
     if (!choice.size_given) choice.size = on_gpu ? PM_SIZE_130M : PM_SIZE_TINY;
     if (!init) return pm_choose_model(&choice, mixture->tokenizer->vocab_size, model, err);
     *model = init->model;
-    return pm_model_check(model, err) && (!options->from || check_branch(options, model, err));
+    return pm_model_check(model, err) && pm_choose_adapters(options, init, model, err) &&
+           (!options->from || check_branch(options, model, err));
 }
 
 // Halves the published batch until an epoch has enough steps, or each chain is a step.
@@ -87,7 +89,7 @@ static double to_two_digits(double value) {
 static double choose_rate(const pm_train_options *options, const pm_mixture *mixture,
                           const pm_recipe *recipe) {
     if (options->rate != PM_UNSET) return options->rate;
-    if (options->init) return FINE_TUNING_RATE;
+    if (options->init) return recipe->model.lora.rank ? LORA_RATE : FINE_TUNING_RATE;
     int64_t step_tokens = PM_MAX(recipe->order.batch_tokens, mixture->tokens / mixture->chains);
     double share = (double)PM_MIN(step_tokens, mixture->tokens) / PUBLISHED_BATCH_TOKENS;
     if (share >= 1) return published_rate(&recipe->model);
@@ -159,7 +161,8 @@ bool pm_choose_recipe(const pm_train_options *options, const pm_mixture *mixture
                                  .beta2 = real_or(options->beta2, 0.95),
                                  .epsilon = real_or(options->epsilon, 1e-8),
                                  .weight_decay = real_or(options->weight_decay, 0.1),
-                                 .clip_norm = real_or(options->clip_norm, 1)};
+                                 .clip_norm = real_or(options->clip_norm, 1),
+                                 .seed = recipe->order.seed};
     int64_t tenth = pm_ceil_div(recipe->schedule.steps, 10);
     recipe->eval_every = given_or(options->eval_every, PM_MAX(tenth, 10));
     recipe->log_every = given_or(options->log_every, tenth);
@@ -212,6 +215,7 @@ static bool add_model(pm_settings *settings, const pm_model *model, const pm_sav
     pm_settings_add_int(settings, "layers", model->layers);
     pm_settings_add_int(settings, "width", model->width);
     pm_settings_add_int(settings, "vocabulary", model->vocabulary);
+    pm_describe_adapters(model, settings);
     return true;
 }
 
@@ -237,6 +241,8 @@ static void add_recipe(pm_settings *settings, const pm_train_options *options,
     pm_settings_add_real(settings, "beta1", recipe->update.beta1);
     pm_settings_add_real(settings, "beta2", recipe->update.beta2);
     pm_settings_add_real(settings, "epsilon", recipe->update.epsilon);
+    // Released runs have no such key.
+    if (options->moments == PM_MOMENTS_BF16) pm_settings_add(settings, "moments", "bf16");
 }
 
 bool pm_describe_identity(const pm_train_options *options, const pm_mixture *mixture,

@@ -29,15 +29,26 @@ static bool lies_in(const char *path, const char *folder) {
     return strncmp(inner, outer, length) == 0 && (inner[length] == '/' || inner[length] == 0);
 }
 
-static bool check_source_stays(const pm_trainer *trainer, pm_error *err) {
-    static const char *const written[] = {PM_MODEL_FOLDER, PM_BEST_FOLDER, PM_CHECKPOINTS_FOLDER};
+static bool check_source_stays(const char *source, const char *run, pm_error *err) {
+    static const char *const written[] = {PM_MODEL_FOLDER, PM_ADAPTER_FOLDER, PM_BEST_FOLDER,
+                                          PM_CHECKPOINTS_FOLDER};
     for (size_t i = 0; i < PM_COUNT(written); i++)
-        if (lies_in(trainer->init->folder, pm_path_in(trainer->options->output, written[i]).text))
+        if (lies_in(source, pm_path_in(run, written[i]).text))
             return pm_fail(err,
                            "%s: this run would write over the model that it starts from. "
                            "Choose another --output.",
-                           trainer->init->name);
+                           source);
     return true;
+}
+
+static bool check_sources_stay(const pm_trainer *trainer, pm_error *err) {
+    const pm_saved_model *init = trainer->init;
+    const char *run = trainer->options->output, *parent = trainer->options->from;
+    bool ok = (!parent || check_source_stays(parent, run, err)) &&
+              check_source_stays(init->base_folder, run, err);
+    for (int i = 0; ok && i < init->adapter_count; i++)
+        ok = check_source_stays(init->adapters[i].folder, run, err);
+    return ok;
 }
 
 static bool open_init(pm_trainer *trainer, pm_error *err) {
@@ -45,11 +56,11 @@ static bool open_init(pm_trainer *trainer, pm_error *err) {
     if (!options->init && !options->from) return true;
     trainer->init = options->from ? pm_branch_open_model(&trainer->branch, options, err)
                                   : pm_saved_model_open(options->init, err);
-    if (!trainer->init || (!trainer->branch.parent_is_gone && !check_source_stays(trainer, err)) ||
+    if (!trainer->init || (!trainer->branch.parent_is_gone && !check_sources_stay(trainer, err)) ||
         !pm_saved_model_adopt_tokenizer(trainer->init, trainer->mixture->tokenizer,
                                         options->stores[0], err))
         return false;
-    return !options->from || trainer->init->new_rows == 0 ||
+    return !options->from || options->lora_rank != PM_UNSET || trainer->init->new_rows == 0 ||
            pm_fail(err,
                    "%s: a branch keeps its vocabulary. To add tokens, start from it with --init.",
                    options->from);
@@ -82,7 +93,7 @@ static bool settle_recipe(pm_trainer *trainer, pm_error *err) {
         !pm_choose_recipe(options, trainer->mixture, trainer->init, branch->origin,
                           trainer->device->is_gpu, &trainer->recipe, err))
         return false;
-    if (options->from) { // only its shape was wanted
+    if (options->from && !trainer->recipe.model.lora.rank) { // only its shape was wanted
         pm_saved_model_close(trainer->init);
         trainer->init = NULL;
     }

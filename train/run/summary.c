@@ -43,6 +43,7 @@ static const field fields[] = {
     FIELD("model_dtype", model_type),
     FIELD("arch", arch),
     FIELD("parameters", parameters),
+    FIELD("trained_parameters", trained_parameters),
     FIELD("layers", layers),
     FIELD("width", width),
     FIELD("vocabulary", vocabulary),
@@ -91,6 +92,8 @@ pm_train_summary pm_summary_get(json_object *object) {
         if (at->kind == FIELD_TEXT)
             (void)snprintf(value, at->bytes, "%s", pm_json_text(object, at->key, ""));
     }
+    // Release 0.1.0 trained them all, and did not say so.
+    if (summary.trained_parameters == 0) summary.trained_parameters = summary.parameters;
     return summary;
 }
 

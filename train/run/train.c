@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/progress.h"
+#include "train/run/adapters.h"
 #include "train/run/forecast.h"
 
 static pm_engine_options requested_options(const pm_trainer *trainer) {
@@ -12,6 +13,7 @@ static pm_engine_options requested_options(const pm_trainer *trainer) {
     return (pm_engine_options){
         .model = trainer->recipe.model,
         .training = true,
+        .bf16_moments = trainer->options->moments == PM_MOMENTS_BF16,
         .step_tokens =
             mixture->source_count > 1 ? step_tokens : PM_MIN(step_tokens, mixture->tokens),
         .longest_document = mixture->longest_chain,
@@ -45,6 +47,7 @@ static bool choose_plan(pm_trainer *trainer, pm_engine_options *options, pm_memo
 
 static void summarize_recipe(const pm_recipe *recipe, pm_train_summary *summary) {
     summary->parameters = pm_model_parameters(&recipe->model);
+    summary->trained_parameters = pm_model_totals_of(&recipe->model).trained_parameters;
     (void)snprintf(summary->arch, sizeof summary->arch, "%s", recipe->model.type);
     summary->layers = recipe->model.layers;
     summary->width = recipe->model.width;
@@ -73,6 +76,7 @@ static void summarize_memory(const pm_memory_plan *plan, pm_train_summary *summa
 // plan would round differently. Records the plan in the position and the summary.
 static bool make_plan(pm_trainer *trainer, pm_engine_options *options, pm_error *err) {
     pm_memory_plan plan;
+    pm_note_adapters(&trainer->recipe.model, trainer->init);
     if (!choose_plan(trainer, options, &plan, err)) return false;
     pm_position *position = &trainer->position;
     position->micro_tokens = options->micro_tokens = plan.micro_tokens;
@@ -90,20 +94,27 @@ static bool make_plan(pm_trainer *trainer, pm_engine_options *options, pm_error 
     return pm_forecast_data(trainer, err);
 }
 
+// The --init model, and over it the checkpoint's tensors or new ones. Without LoRA one is enough.
+static bool load_weights(const pm_trainer *trainer, pm_error *err) {
+    const pm_model *model = &trainer->recipe.model;
+    bool goes_on = trainer->position.step > 0;
+    if (model->lora.rank || (trainer->init && !goes_on)) {
+        pm_flat weights = {.engine = trainer->engine, .buffer = PM_WEIGHTS};
+        if (!pm_saved_model_load_as(trainer->init, model, weights, err)) return false;
+        if (!model->lora.rank) return true;
+    }
+    if (!goes_on) return pm_engine_initialize(trainer->engine, trainer->recipe.order.seed, err);
+    pm_path own = pm_checkpoint_path(trainer->options->output, trainer->checkpoint_step);
+    return pm_checkpoint_load(trainer->checkpoint_step > 0 ? own.text : trainer->options->from,
+                              model, trainer->engine, err);
+}
+
 static bool open_engine(pm_trainer *trainer, pm_error *err) {
     pm_engine_options options;
     if (!make_plan(trainer, &options, err)) return false;
     pm_summary_describe_plan(&trainer->summary, pm_note);
-    pm_engine *engine = trainer->engine = pm_engine_open(trainer->device, &options, err);
-    if (!engine) return false;
-    pm_path own = pm_checkpoint_path(trainer->options->output, trainer->checkpoint_step);
-    if (trainer->position.step > 0)
-        return pm_checkpoint_load(trainer->checkpoint_step > 0 ? own.text : trainer->options->from,
-                                  &trainer->recipe.model, engine, err);
-    if (trainer->init)
-        return pm_saved_model_load(trainer->init, (pm_flat){.engine = engine, .buffer = PM_WEIGHTS},
-                                   err);
-    return pm_engine_initialize(engine, trainer->recipe.order.seed, err);
+    trainer->engine = pm_engine_open(trainer->device, &options, err);
+    return trainer->engine && load_weights(trainer, err);
 }
 
 static bool begin_record(pm_trainer *trainer, const pm_start *start, pm_error *err) {
@@ -133,6 +144,7 @@ static bool open_saver(pm_trainer *trainer, pm_error *err) {
                                                 .identity = &trainer->identity};
     pm_saver_options saving = {.series = &trainer->folder.series,
                                .model = &trainer->recipe.model,
+                               .base = trainer->recipe.model.lora.rank ? trainer->init : NULL,
                                .tokenizer = trainer->mixture->tokenizer,
                                .device = trainer->device,
                                .engine = trainer->engine,
