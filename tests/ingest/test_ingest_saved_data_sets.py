@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.ingest.stores import TEXTS, ingest, jsonl, write
+from tests.ingest.stores import TEXTS, ingest, ingest_file, jsonl, write
 
 datasets = pytest.importorskip("datasets")
 
@@ -41,3 +41,38 @@ def test_the_cache_of_load_dataset(pm):
     assert_split(ingest(pm, "Owner/MyQAEval", env=env))
     shutil.copytree(prepared / "default", prepared / "second")
     assert "2 configurations" in pm.fails("ingest", "-o", "x.db", "Owner/MyQAEval", env=env)
+
+
+def with_tool(name, arguments):
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    properties = {key: {"type": "string"} for key in arguments}
+    return {
+        "messages": [
+            {"role": "user", "content": "Look it up."},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "content": "7"},
+            {"role": "assistant", "content": "Seven."},
+        ],
+        "tools": [{"type": "function", "function": {"name": name, "parameters": properties}}],
+    }
+
+
+TEMPLATE = """{{ tools | tojson }}{% for turn in messages %}<{{ turn.role }}>
+{%- if turn.role == 'assistant' %}{% generation %}{{ turn | tojson }}{% endgeneration %}
+{%- else %}{{ turn | tojson }}{% endif %}{% endfor %}"""
+
+
+def test_conversations_with_tools_come_back_as_they_were(pm):
+    records = [with_tool("weather", {"city": "Oslo"}), with_tool("sum", {"a": 2.0, "b": [1]})]
+    write(pm, {"t.jinja": TEMPLATE})
+    wanted = ingest_file(pm, "in.jsonl", jsonl(records), "--chat", "t.jinja")
+    assert b'"arguments": {"a": 2.0, "b": [1]}' in bytes(t for t in wanted.tokens() if t < 256)
+    pa = pytest.importorskip("pyarrow")
+    as_structs = datasets.Dataset(pa.Table.from_pylist(records))
+    as_json = datasets.Dataset.from_json(str(pm.folder / "in.jsonl"), cache_dir=pm.folder / "cache")
+    for name, data_set in (("structs", as_structs), ("json", as_json)):
+        data_set.save_to_disk(pm.folder / name)
+        data_set.to_parquet(pm.folder / f"{name}.parquet")
+        for saved in (name, f"{name}.parquet"):
+            store = ingest(pm, saved, "--chat", "t.jinja", output="saved.db")
+            assert (store.documents(), store.masks()) == (wanted.documents(), wanted.masks()), saved
