@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 #include <string.h>
 
-bool pm_load_library(const char *file, pm_library_scope scope, const pm_symbol *symbols, size_t count, pm_error *err) {
-    void *library = dlopen(file, RTLD_NOW | (scope == PM_LIBRARY_GLOBAL ? RTLD_GLOBAL : RTLD_LOCAL));
+bool pm_load_library(const char *file, pm_library_scope scope, const pm_symbol *symbols,
+                     size_t count, pm_error *err) {
+    void *library =
+        dlopen(file, RTLD_NOW | (scope == PM_LIBRARY_GLOBAL ? RTLD_GLOBAL : RTLD_LOCAL));
     if (!library) return pm_fail(err, "%s", dlerror());
     for (size_t i = 0; i < count; i++) {
         void *found = dlsym(library, symbols[i].name);

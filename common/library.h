@@ -13,4 +13,5 @@ typedef struct {
 // Whether libraries that are loaded later see its symbols, as its plug-ins may need to.
 typedef enum { PM_LIBRARY_PRIVATE, PM_LIBRARY_GLOBAL } pm_library_scope;
 
-bool pm_load_library(const char *file, pm_library_scope scope, const pm_symbol *symbols, size_t count, pm_error *err);
+bool pm_load_library(const char *file, pm_library_scope scope, const pm_symbol *symbols,
+                     size_t count, pm_error *err);

@@ -90,8 +90,3 @@ bool pm_footprint_spares(const pm_footprint *footprint, const char *input, pm_er
                            input, footprint->output);
     return true;
 }
-
-bool pm_output_spares(const char *output, const char *input, pm_error *err) {
-    pm_footprint footprint = pm_footprint_of(output);
-    return pm_footprint_spares(&footprint, input, err);
-}

@@ -37,6 +37,3 @@ pm_footprint pm_footprint_of(const char *output);
 
 // Refuses an `input` that is one of them, under whatever name. Takes NULL, and what is no path.
 bool pm_footprint_spares(const pm_footprint *footprint, const char *input, pm_error *err);
-
-// The same for an output with one input.
-bool pm_output_spares(const char *output, const char *input, pm_error *err);

@@ -37,7 +37,8 @@ pm_device *pm_device_open(pm_device_choice choice, int local_rank, pm_error *err
         pm_fail(err, "%s To go without the GPU, use --device cpu.", why.message);
         return NULL;
     }
-    fprintf(stderr, "WARNING: falling back to the CPU, which is far slower than a GPU: %s\n", why.message);
+    fprintf(stderr, "WARNING: falling back to the CPU, which is far slower than a GPU: %s\n",
+            why.message);
     return pm_cpu_open(err);
 }
 

@@ -343,21 +343,9 @@ static void join(pm_device *device, const pm_join *op) {
 #define ENTRY(name, ...) name,
 // Without designators, so that the compiler names an entry that is missing here.
 static const pm_kernels profiled_kernels = {
-    close_device,
-    memory,
-    allocate,
-    release,
-    copy,
-    zero,
-    set_mark,
-    wait_for_mark,
-    seconds_between,
-    phase,
-    scratch_bytes,
-    scan_saved_bytes,
-    ssd_saved_bytes,
-    prepare,
-    load_batch,
+    close_device,       memory,        allocate,        release, copy,          zero,
+    set_mark,           wait_for_mark, seconds_between, phase,   scratch_bytes, scan_saved_bytes,
+    ssd_saved_bytes,    prepare,       load_batch,
     PM_OPERATORS(ENTRY) // brings its own commas
 };
 

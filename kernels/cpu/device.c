@@ -178,9 +178,9 @@ pm_device *pm_cpu_open(pm_error *err) {
     pm_cpu *cpu = pm_allocate(1, sizeof *cpu, err);
     if (!cpu) return NULL;
     if (!pm_blas_open(&cpu->blas, err)) {
-free(cpu);
-return NULL;
-}
+        free(cpu);
+        return NULL;
+    }
     cpu->device = (pm_device){.kernels = &cpu_kernels, .activation_bytes = sizeof(float)};
     int threads = omp_get_max_threads();
     snprintf(cpu->device.name, sizeof cpu->device.name, "CPU, %d thread%s", threads,

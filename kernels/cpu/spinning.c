@@ -37,18 +37,21 @@ static void stop_spinning(void) {
     if (atomic_flag_test_and_set(&stopped)) return;
     team_size = PM_MAX(omp_get_num_procs() - omp_get_max_threads(), 0) + 2;
     pthread_t thread;
-    if (pm_start_thread(&thread, keep_idle_team, &team_size, &(pm_error){0})) pthread_detach(thread);
+    if (pm_start_thread(&thread, keep_idle_team, &team_size, &(pm_error){0}))
+        pthread_detach(thread);
 }
 
 void pm_spinning_review(pm_spinning *spinning) {
     const double now = omp_get_wtime();
     if (spinning->settled || now - spinning->looked_at < LOOK_SECONDS) return;
-    spinning->settled = omp_get_max_threads() == 1 || getenv("OMP_WAIT_POLICY") || getenv("GOMP_SPINCOUNT");
+    spinning->settled =
+        omp_get_max_threads() == 1 || getenv("OMP_WAIT_POLICY") || getenv("GOMP_SPINCOUNT");
     if (spinning->settled) return;
     double running = 0, queued = 0;
 #pragma omp parallel reduction(+ : running, queued)
     add_own_times(&running, &queued);
-    const bool busy = queued - spinning->queued_seconds >
+    const bool busy =
+        queued - spinning->queued_seconds >
         PM_MAX(LEAST_QUEUED_SECONDS, MOST_QUEUED_SHARE * (running - spinning->running_seconds));
     *spinning = (pm_spinning){busy, now, running, queued};
     if (busy) stop_spinning();

@@ -121,9 +121,8 @@ VECTORISED static void summarise_head(const pm_cpu *cpu, const pm_ssd *op, pm_ro
             float *d = channel_row(op, d_states, channel);
             for (int64_t t = chunk.count - 1; t >= 0; t--) {
                 const float drive = pm_cpu_row(d_y, start + t)[channel], *c = chunk.c[t].of;
-                for (int64_t n = 0; n < chunk.states; n += PM_CPU_TILE)
-                    EACH_LANE(i)
-                    d[n + i] = MULTIPLY_ADD(drive, c[n + i], d[n + i]) * chunk.decay[t];
+                for (int64_t n = 0; n < chunk.states; n += PM_CPU_TILE) EACH_LANE(i)
+                d[n + i] = MULTIPLY_ADD(drive, c[n + i], d[n + i]) * chunk.decay[t];
             }
         }
     }

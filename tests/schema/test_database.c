@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/files.h"
+#include "common/outputs.h"
 #include "common/random.h"
 #include "schema/blobs.h"
 #include "schema/database.h"

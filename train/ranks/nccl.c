@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "common/memory.h"
 #include "common/library.h"
+#include "common/memory.h"
 
 #define MIB (INT64_C(1) << 20)
 #define COLLECTIVE_BYTES (1024 * MIB)

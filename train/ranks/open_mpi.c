@@ -1,7 +1,7 @@
 #include "train/ranks/open_mpi.h"
 
-#include "common/memory.h"
 #include "common/library.h"
+#include "common/memory.h"
 
 enum { MAX_ERROR_STRING = 256 };
 

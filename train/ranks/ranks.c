@@ -118,8 +118,7 @@ pm_ranks *pm_ranks_open(const pm_launch *launch, pm_error *err) {
 
 pm_ranks *pm_ranks_imagine(int count, int local_count, pm_error *err) {
     pm_ranks *ranks = pm_allocate(1, sizeof *ranks, err);
-    if (ranks)
-        *ranks = (pm_ranks){.imagined = true, .count = count, .local_count = local_count};
+    if (ranks) *ranks = (pm_ranks){.imagined = true, .count = count, .local_count = local_count};
     return ranks;
 }
 

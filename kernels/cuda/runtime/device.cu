@@ -171,8 +171,9 @@ int driver_version() {
 
 bool fail_for_driver(pm_error *err) {
     const int driver = driver_version();
-    return pm_fail(err, "the NVIDIA driver is for CUDA %d.%d, and this build is for %d.%d", driver / 1000,
-                   driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    return pm_fail(err, "the NVIDIA driver is for CUDA %d.%d, and this build is for %d.%d",
+                   driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000,
+                   CUDART_VERSION % 1000 / 10);
 }
 
 bool choose_gpu(int local_rank, cudaDeviceProp *properties, pm_error *err) {
@@ -181,7 +182,8 @@ bool choose_gpu(int local_rank, cudaDeviceProp *properties, pm_error *err) {
     if (status == cudaErrorInsufficientDriver && driver_version() == 0)
         return pm_fail(err, "no NVIDIA driver for CUDA %d is installed.", CUDART_VERSION / 1000);
     if (status == cudaErrorInsufficientDriver)
-        return fail_for_driver(err) || pm_fail(err, "%s. Update the driver, or build with an older toolkit.", err->message);
+        return fail_for_driver(err) ||
+               pm_fail(err, "%s. Update the driver, or build with an older toolkit.", err->message);
     if (status == cudaSuccess && count == 0) status = cudaErrorNoDevice;
     if (status == cudaSuccess) status = cudaSetDevice(local_rank % count);
     if (status == cudaSuccess) status = cudaGetDeviceProperties(properties, local_rank % count);
@@ -198,8 +200,10 @@ bool check_kernels_load(const cudaDeviceProp &properties, pm_error *err) {
     if (status == cudaSuccess) return true;
     fail_for_driver(err);
     return pm_fail(err,
-                   "%s cannot load the kernels (%s): %s. Update the driver, or build for this card with make CUDA_ARCHS=%d%d.",
-                   properties.name, cudaGetErrorString(status), err->message, properties.major, properties.minor);
+                   "%s cannot load the kernels (%s): %s. Update the driver, or build for this card "
+                   "with make CUDA_ARCHS=%d%d.",
+                   properties.name, cudaGetErrorString(status), err->message, properties.major,
+                   properties.minor);
 }
 
 // All that memory is planned by.
@@ -226,7 +230,8 @@ void imagined_memory(pm_device *device, size_t *free_bytes, size_t *total_bytes)
 
 pm_device *pm_cuda_open(int local_rank, pm_error *err) {
     cudaDeviceProp properties;
-    if (!choose_gpu(local_rank, &properties, err) || !check_kernels_load(properties, err)) return nullptr;
+    if (!choose_gpu(local_rank, &properties, err) || !check_kernels_load(properties, err))
+        return nullptr;
     Device *device = static_cast<Device *>(pm_allocate(1, sizeof(Device), err));
     if (!device) return nullptr;
     device->kernels = &KERNELS;
@@ -251,7 +256,8 @@ pm_device *pm_cuda_imagine(const pm_card *card, pm_error *err) {
     device->table.memory = imagined_memory;
     device->table.close = [](pm_device *imagined) { free(imagined); };
     device->kernels = &device->table;
-    device->failed = !pm_fail(&device->failure, "%s is only planned for, and runs nothing", card->name);
+    device->failed =
+        !pm_fail(&device->failure, "%s is only planned for, and runs nothing", card->name);
     return device;
 }
 

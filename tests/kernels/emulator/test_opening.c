@@ -8,7 +8,8 @@
 static int reset(void **state) {
     (void)state;
     pm_emulated_fault = PM_NO_FAULT;
-    return unsetenv("CUDA_VISIBLE_DEVICES") || unsetenv("SLURM_JOB_GPUS") || unsetenv("SLURM_STEP_GPUS");
+    return unsetenv("CUDA_VISIBLE_DEVICES") || unsetenv("SLURM_JOB_GPUS") ||
+           unsetenv("SLURM_STEP_GPUS");
 }
 
 static void assert_opens_the_cpu(void) {
@@ -52,7 +53,8 @@ static void an_imagined_card_has_a_real_one_s_sizes(void **state) {
     pm_device *imagined = pm_device_imagine(&card, &err);
     assert_ok(imagined, &err);
     const pm_limits limits = {.tokens = 50000, .width = 2048, .channels = 4096};
-    assert_int_equal(imagined->kernels->scratch_bytes(imagined, &limits), real->kernels->scratch_bytes(real, &limits));
+    assert_int_equal(imagined->kernels->scratch_bytes(imagined, &limits),
+                     real->kernels->scratch_bytes(real, &limits));
     assert_int_equal(imagined->round_tokens, real->round_tokens);
     assert_int_equal(imagined->activation_bytes, real->activation_bytes);
     size_t free_bytes, total_bytes;
