@@ -12,7 +12,9 @@
 
 typedef enum { PACK_UNCHECKED, PACK_PLAIN, PACK_MASKED } pack_state;
 
-enum { CURSORS = 1024 };
+// Finding a place in a long pack means walking many pages, so each such pack keeps a cursor, as far
+// as they go round. Every cursor pins a page of the cache.
+enum { CURSORS = 1024, LONG_PACK_TOKENS = 1 << 14 };
 
 typedef struct {
     pm_blob_cursor tokens, mask;
@@ -72,6 +74,10 @@ static bool check_held(document_scan *scan, int64_t pack_id, const pm_segment *s
            fail_document(scan, err);
 }
 
+static pack_cursors *cursors_of(const document_scan *scan, int64_t pack_id) {
+    return &scan->cursors[scan->packs->info.pack_length > LONG_PACK_TOKENS ? pack_id % CURSORS : 0];
+}
+
 static bool read_part(document_scan *scan, pm_blob_cursor *cursor, pm_blob_part part,
                       pm_error *err) {
     part.table = "pack_tokens";
@@ -87,7 +93,7 @@ static bool copy_tokens(document_scan *scan, int64_t pack_id, const pm_segment *
                          .row = pack_id,
                          .offset = (size_t)segment->start * token_bytes,
                          .size = length * token_bytes};
-    return read_part(scan, &scan->cursors[pack_id % CURSORS].tokens, part, err) &&
+    return read_part(scan, &cursors_of(scan, pack_id)->tokens, part, err) &&
            (pm_decode_tokens(scan->part, length, vocab_size,
                              scan->tokens + segment->document_start) ||
             pm_fail_pack(scan->packs, pack_id, "has a token outside the vocabulary", err));
@@ -103,7 +109,7 @@ static bool copy_mask(document_scan *scan, int64_t pack_id, const pm_segment *se
                          .row = pack_id,
                          .offset = start / 8,
                          .size = pm_mask_bytes(start % 8 + length)};
-    if (!read_part(scan, &scan->cursors[pack_id % CURSORS].mask, part, err)) return false;
+    if (!read_part(scan, &cursors_of(scan, pack_id)->mask, part, err)) return false;
     for (size_t i = 0; i < length; i++) {
         mask[i] = pm_mask_get(scan->part, start % 8 + i);
         scan->document.masked |= !mask[i];
@@ -187,7 +193,9 @@ bool pm_packs_scan_documents(pm_packs *packs, unsigned wanted, pm_corpus_visitor
     document_scan scan = {.packs = packs, .wanted = wanted, .visit = visit, .context = context};
     scan.select_held = pm_database_prepare(packs->database, held_sql, err);
     scan.cursors = pm_allocate(CURSORS, sizeof *scan.cursors, err);
-    bool ok = scan.select_held && scan.cursors && run_scan(&scan, err);
+    bool ok = scan.select_held && scan.cursors &&
+              pm_database_execute(packs->database, "PRAGMA cache_size = -16384", err) &&
+              run_scan(&scan, err);
     for (size_t i = 0; scan.cursors && i < CURSORS; i++) {
         pm_blob_cursor_close(&scan.cursors[i].tokens);
         pm_blob_cursor_close(&scan.cursors[i].mask);
