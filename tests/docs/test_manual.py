@@ -103,6 +103,8 @@ def adapt(words, folder, world):
             adapted.append(str(world / "run/checkpoints/step-00000001"))
         elif before in ("--steps", "--epochs", "--tokens"):
             adapted[-1:] = ["--steps", "2"]
+        elif before == "--gpu":  # a build without CUDA cannot plan for one
+            adapted.pop()
         elif before in SHRINK:
             adapted.append(SHRINK[before])
         else:
