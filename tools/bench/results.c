@@ -70,6 +70,8 @@ static void open_trial(pm_json_writer *writer, const pm_trial *trial, int64_t mi
     pm_json_put_int(writer, "layers", trial->model.layers);
     pm_json_put_int(writer, "width", trial->model.width);
     pm_json_put_int(writer, "vocab_size", trial->model.vocabulary);
+    pm_json_put_int(writer, "lora_rank", trial->model.lora.rank);
+    pm_json_put_text(writer, "moments", trial->bf16_moments ? "bf16" : "fp32");
     pm_json_put_text(writer, "mix", trial->workload->name);
     pm_json_put_text(writer, "mode", pm_mode_names[trial->mode]);
     pm_json_put_int(writer, "micro_tokens", micro_tokens);
@@ -84,6 +86,8 @@ static double utilisation(const pm_machine *machine, const pm_trial_result *resu
 static void put_trial(pm_results *results, const pm_trial *trial, const pm_trial_result *result) {
     pm_json_writer *writer = &results->writer;
     open_trial(writer, trial, result->plan.micro_tokens, result->plan.recompute);
+    pm_json_put_int(writer, "trained_parameters",
+                    pm_model_totals_of(&trial->model).trained_parameters);
     pm_json_put_int(writer, "steps", result->steps);
     pm_json_put_int(writer, "micro_batches", result->micro_batches);
     pm_json_put_int(writer, "longest_document", result->longest_document);

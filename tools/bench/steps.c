@@ -4,17 +4,18 @@
 #include "tools/bench/lists.h"
 #include "tools/bench/results.h"
 #include "train/hub/choice.h"
+#include "train/hub/peft/names.h"
 
 #define MOST_STEP_TOKENS (INT64_C(1) << 30)
 enum { MOST_WORKLOADS = 2 * PM_MAX_LIST_ITEMS + 1 };
 
 typedef struct {
     pm_list models, mixes, document_tokens, modes, micro_tokens, head_tokens, recomputes;
-    const char *store;
+    const char *store, *lora_targets;
     pm_workload_size size;
     pm_model_choice choice; // but for its size, which `models` lists
-    int64_t vocab_size, memory_limit_bytes;
-    int device;
+    int64_t vocab_size, memory_limit_bytes, lora_rank;
+    int device, moments;
     bool no_breakdown, json;
 
     pm_workload workloads[MOST_WORKLOADS];
@@ -37,6 +38,8 @@ static bool check_models(const suite *s, pm_error *err) {
 
 static bool parse_lists(suite *s, pm_error *err) {
     if (!s->mixes.text && !s->document_tokens.text && !s->store) s->mixes.text = "paper";
+    if (s->lora_targets && !s->lora_rank)
+        return pm_fail_usage(err, "--lora-targets needs --lora RANK");
     s->choice.size_given = s->models.text != NULL;
     return pm_parse_choices(&s->models, "model", pm_model_size_names, err) &&
            check_models(s, err) && pm_parse_choices(&s->mixes, "mix", pm_mix_names, err) &&
@@ -75,8 +78,17 @@ static size_t next_digit(size_t *number, size_t base) {
     return digit;
 }
 
+static bool add_lora(const suite *s, pm_model *model, pm_error *err) {
+    if (!s->lora_rank) return true;
+    model->lora = pm_default_lora(model, s->lora_rank);
+    return (!s->lora_targets || pm_choose_lora_targets(model, s->lora_targets, err)) &&
+           pm_model_check(model, err);
+}
+
 static bool find_trial(const suite *s, size_t index, pm_trial *trial, pm_error *err) {
-    *trial = (pm_trial){.memory_limit_bytes = s->memory_limit_bytes, .breakdown = !s->no_breakdown};
+    *trial = (pm_trial){.memory_limit_bytes = s->memory_limit_bytes,
+                        .breakdown = !s->no_breakdown,
+                        .bf16_moments = s->moments == 1};
     trial->head_tokens = s->head_tokens.items[next_digit(&index, s->head_tokens.count)];
     trial->micro_tokens = s->micro_tokens.items[next_digit(&index, s->micro_tokens.count)];
     trial->recompute = (pm_recompute)s->recomputes.items[next_digit(&index, s->recomputes.count)];
@@ -86,7 +98,8 @@ static bool find_trial(const suite *s, size_t index, pm_trial *trial, pm_error *
     const pm_model_choice choice = choice_at(s, index);
     trial->model_name = pm_model_choice_name(&choice);
     return pm_choose_model(&choice, s->vocab_size ? s->vocab_size : trial->workload->vocab_size,
-                           &trial->model, err);
+                           &trial->model, err) &&
+           add_lora(s, &trial->model, err);
 }
 
 // One that does not fit is no reason to lose the others.
@@ -120,6 +133,7 @@ static bool run_suite(suite *s, pm_error *err) {
 }
 
 int pm_bench_steps(int argc, char **argv) {
+    static const char *const moments[] = {"fp32", "bf16", NULL};
     suite s = {.modes = {.text = "packed"},
                .micro_tokens = {.text = "0"},
                .head_tokens = {.text = "0"},
@@ -135,6 +149,12 @@ int pm_bench_steps(int argc, char **argv) {
         {"width", PM_OPTION_INT, &s.choice.width, "N", "See --layers.", .min = 1, .max = 65536},
         {"vocab-size", PM_OPTION_INT, &s.vocab_size, "N",
          "The number of ids (default: the store's, or 50277).", .min = 1, .max = 1 << 24},
+        {"lora", PM_OPTION_INT, &s.lora_rank, "RANK",
+         "Freeze the model, and train LoRA adapters of this rank.", .min = 1},
+        {"lora-targets", PM_OPTION_TEXT, &s.lora_targets, "NAME,...",
+         .help = "The matrices that get adapters (default: all large projections)."},
+        {"moments", PM_OPTION_CHOICE, &s.moments, .help = "AdamW's state (default: fp32).",
+         .choices = moments},
         {"mix", PM_OPTION_TEXT, &s.mixes.text, "LIST",
          .help = "Of chat (8 to 1,024 tokens), paper (57 to 2,048), dense (all 2,048), long "
                  "(16K to 128K) and tail (1 to 1M) (default: paper)."},

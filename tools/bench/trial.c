@@ -150,6 +150,7 @@ bool pm_run_trial(const pm_machine *machine, const pm_trial *trial, pm_trial_res
     const pm_engine_options options = {
         .model = trial->model,
         .training = true,
+        .bf16_moments = trial->bf16_moments,
         .step_tokens = s.script.largest_step_tokens,
         .longest_document = s.script.longest_document,
         .micro_tokens = trial->micro_tokens,

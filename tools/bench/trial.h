@@ -12,6 +12,7 @@ typedef struct {
     int64_t micro_tokens, head_tokens; // 0: chosen to fit
     pm_recompute recompute;
     int64_t memory_limit_bytes;
+    bool bf16_moments;
     bool breakdown; // take the first step again, and time its operators
 } pm_trial;
 

@@ -127,3 +127,17 @@ def test_the_text_report(pm):
 )
 def test_wrong_usage(pm, arguments, words):
     assert words in pm.fails("bench", *arguments, status=2)
+
+
+def test_lora_and_bf16_moments_reach_the_engine(pm, device):
+    def trial(*options):
+        shape = ["--layers", 2, "--width", 64, "--vocab-size", 256, "--batch-tokens", 300]
+        return pm.json("bench", *shape, "--steps", 1, "--device", device, *options)["results"][0]
+
+    whole, halved = trial(), trial("--moments", "bf16")
+    saved = whole["planned_bytes"] - halved["planned_bytes"]
+    assert saved == pytest.approx(4 * whole["trained_parameters"], rel=0.2)
+    adapted = trial("--lora", 4, "--lora-targets", "in_proj")
+    assert adapted["trained_parameters"] == 2 * 4 * (64 + 256)
+    assert adapted["model_flops"] < 0.75 * whole["model_flops"]
+    assert "needs --lora" in pm.fails("bench", "--lora-targets", "in_proj", status=2)

@@ -1,0 +1,128 @@
+"""Times LoRA here and in PEFT with mamba_ssm's kernels, on dense batches at FalconMamba 7B's shape.
+
+Both sides get the same rank, targets and tokens a step: once with the whole GPU, and once under a
+memory limit. After tools/peers/train/build.sh: python3 -m tools.peers.train.lora -o lora.json
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tools.peers.train.batching import DENSE_LENGTH
+from tools.peers.train.compare import ROOT, peer_environment
+from tools.peers.train.ratios import Result
+
+GIB = 1 << 30
+
+
+def falcon_mamba(layers: int = 64, width: int = 4096, vocab_size: int = 65024) -> Result:
+    return {
+        "model_type": "falcon_mamba",
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "intermediate_size": 2 * width,
+        "time_step_rank": width // 16,
+        "vocab_size": vocab_size,
+        "tie_word_embeddings": False,
+    }
+
+
+def time_ours(options: argparse.Namespace, job: Result) -> Iterator[Result]:
+    line = [options.commands / "pm-bench", "--json", "--device", job["device"], "--mix", "dense"]
+    line += ["--config", job["config"], "--vocab-size", options.vocab_size]
+    line += ["--lora", job["rank"], "--lora-targets", job["targets"]]
+    line += ["--batch-tokens", job["step_rows"] * job["length"], "--steps", job["steps"]]
+    for limit in job["limits"]:
+        limited = ["--memory-limit", limit] if limit else []
+        done = subprocess.run(list(map(str, line + limited)), stdout=subprocess.PIPE, check=False)
+        result = json.loads(done.stdout)["results"][0] if done.stdout else {"error": "no result"}
+        yield {"limit_bytes": limit} | result
+
+
+def time_peer(options: argparse.Namespace, job: Result) -> Iterator[Result]:
+    line = [sys.executable, "-m", "tools.peers.train.lora_measure"]
+    environment = peer_environment(options.site)
+    with subprocess.Popen(
+        line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+    ) as peer:
+        assert peer.stdin and peer.stdout
+        with peer.stdin:
+            json.dump(job, peer.stdin)
+        yield from map(json.loads, peer.stdout)
+    if peer.returncode != 0:
+        yield {"limit_bytes": None, "error": f"the peer ended with status {peer.returncode}"}
+
+
+def ratios(run: dict[str, list[Result]]) -> list[Result]:
+    """Only where both sides trained the same number of parameters under the same limit."""
+    return [
+        {
+            "limit_bytes": ours["limit_bytes"],
+            "ratio": ours["tokens_per_second"] / peer["tokens_per_second"],
+        }
+        for ours in run["ours"]
+        for peer in run["peer"]
+        if "error" not in ours | peer
+        and all(ours[key] == peer[key] for key in ("limit_bytes", "trained_parameters"))
+    ]
+
+
+def show(side: str, result: Result) -> None:
+    limit = f"{result['limit_bytes'] / GIB:g} GiB" if result["limit_bytes"] else "no limit"
+    if "tokens_per_second" in result:
+        peak = f", {result['peak_bytes'] / GIB:.1f} GiB" if result["peak_bytes"] else ""
+        text = f"{result['tokens_per_second']:,.0f} tokens/s, micro-batches of {result['micro_tokens']}{peak}"
+    else:
+        text = result.get("error") or f"{result['ratio']:.2f}x"
+    print(f"{side}, {limit}: {text}", flush=True)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, help="the JSON file of all results")
+    add("--site", type=Path, default=ROOT / "build/peer/site", help="what build.sh made")
+    add("--commands", type=Path, default=ROOT / "build/bin", help="the folder of pm-bench")
+    add("--sides", nargs="+", choices=["ours", "peer"], default=["ours", "peer"])
+    add("--limits", type=float, nargs="+", default=[0, 22], help="in GiB; 0 is none")
+    add("--rank", type=int, default=16)
+    add("--targets", default="in_proj", help="PEFT refuses out_proj, and its kernels skip the rest")
+    add("--layers", type=int, default=64)
+    add("--width", type=int, default=4096)
+    add("--vocab-size", type=int, default=65024)
+    add("--length", type=int, default=DENSE_LENGTH, help="of a sequence; less only for a dry run")
+    add("--step-rows", type=int, default=15, help="sequences in a step")
+    add("--steps", type=int, default=2)
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="the CPU only for a dry run")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    shared = ("device", "rank", "targets", "length", "step_rows", "steps")
+    job = {key: getattr(options, key) for key in shared}
+    job["limits"] = [int(limit * GIB) for limit in options.limits]
+    shape = falcon_mamba(options.layers, options.width, options.vocab_size)
+    run: dict[str, list[Result]] = {"ours": [], "peer": []}
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "config.json").write_text(json.dumps(shape))
+        for side in options.sides:
+            for result in (time_ours if side == "ours" else time_peer)(
+                options, job | {"config": folder}
+            ):
+                run[side].append(result)
+                show(side, result)
+                options.output.write_text(
+                    json.dumps(run | {"job": job | shape, "ratios": ratios(run)})
+                )
+    for ratio in ratios(run):
+        show("ours over the peer", ratio)
+    sys.exit(any("error" in result for results in run.values() for result in results))
+
+
+if __name__ == "__main__":
+    main()

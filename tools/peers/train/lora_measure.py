@@ -1,0 +1,148 @@
+"""Times PEFT for lora.py: reads a job as JSON on stdin, and prints each result as a JSON line."""
+
+import gc
+import json
+import math
+import sys
+import time
+from typing import Any
+from unittest import mock
+
+import peft
+import torch
+import transformers
+from peft.helpers import disable_input_dtype_casting
+
+from tools.peers.train import batching
+from tools.peers.train.batching import DENSE_LENGTH, Batch, Step
+
+Result = dict[str, Any]
+
+
+class Trainer:
+    """A bf16 base with fp32 adapters: bf16 autocast, clipping and fused AdamW."""
+
+    def __init__(self, job: Result) -> None:
+        self.device, self.length = job["device"], job["length"]
+        config = transformers.AutoConfig.from_pretrained(job["config"])
+        with torch.device(self.device):
+            base = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        lora = peft.LoraConfig(
+            r=job["rank"], lora_alpha=2 * job["rank"], target_modules=job["targets"].split(",")
+        )
+        self.model = peft.get_peft_model(base, lora).train()
+        self.layers = config.num_hidden_layers
+        self.parameters = [tensor for tensor in self.model.parameters() if tensor.requires_grad]
+        self.optimizer = torch.optim.AdamW(
+            self.parameters, lr=1e-5, betas=(0.9, 0.95), weight_decay=0.1, fused=True
+        )
+        # Ids fall off as one over their rank, as in pm-bench.
+        self.text = (config.vocab_size ** torch.rand(1 << 20, device=self.device)).long() - 1
+
+    def set_checkpointing(self, wanted: bool) -> None:
+        if wanted:
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        else:
+            self.model.gradient_checkpointing_disable()
+
+    def add_gradients(self, batch: Batch, share: float) -> torch.Tensor:
+        ids = self.text[: batch.rows * self.length].view(batch.rows, self.length)
+        # By default PEFT copies each adapter's input to fp32, only for autocast to copy it back.
+        with disable_input_dtype_casting(self.model):
+            with torch.autocast(self.device, torch.bfloat16):
+                loss = self.model(input_ids=ids, labels=ids, use_cache=False).loss
+            (loss * share).backward()
+        return loss.detach()
+
+    def take_step(self, step: Step) -> torch.Tensor:
+        rows = sum(batch.rows for batch in step)
+        losses = [self.add_gradients(batch, batch.rows / rows) for batch in step]
+        torch.nn.utils.clip_grad_norm_(self.parameters, 1.0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return losses[-1]
+
+    def warm_up(self, step: Step) -> None:
+        """transformers falls back to a slow loop in silence, so the fused calls are counted."""
+        if self.device == "cpu":
+            self.take_step(step[-1:])
+            return
+        from mamba_ssm.ops.selective_scan_interface import MambaInnerFn
+
+        fused, calls = MambaInnerFn.apply, []
+
+        def counted(*arguments: Any) -> Any:
+            calls.append(None)
+            return fused(*arguments)
+
+        with mock.patch.object(MambaInnerFn, "apply", counted):
+            self.take_step(step[-1:])
+        if len(calls) < self.layers:
+            raise RuntimeError("transformers left mamba_ssm's fused path: did its kernels load?")
+
+
+def context_bytes() -> int:
+    free, total = torch.cuda.mem_get_info()
+    return total - free - torch.cuda.memory_reserved()
+
+
+def limit_memory(limit_bytes: int) -> None:
+    """The limit includes the CUDA context, as ours does. 0 is none."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    total = torch.cuda.mem_get_info()[1]
+    share = min((limit_bytes - context_bytes()) / total, 1.0) if limit_bytes else 1.0
+    torch.cuda.set_per_process_memory_fraction(share)
+    torch.cuda.reset_peak_memory_stats()
+
+
+def time_steps(trainer: Trainer, job: Result, rows: int) -> Result:
+    step = batching.dense([job["step_rows"] * DENSE_LENGTH], rows * DENSE_LENGTH)
+    trainer.warm_up(step)
+    trainer.parameters[0].sum().item()  # waits for the device
+    started = time.perf_counter()
+    loss = [trainer.take_step(step) for _ in range(job["steps"])][-1].item()
+    seconds = time.perf_counter() - started
+    if not math.isfinite(loss):
+        raise RuntimeError("the loss is not finite")
+    on_gpu = trainer.device != "cpu"
+    return {
+        "micro_tokens": step[-1].rows * trainer.length,
+        "tokens_per_second": job["steps"] * job["step_rows"] * trainer.length / seconds,
+        "peak_bytes": torch.cuda.max_memory_allocated() + context_bytes() if on_gpu else None,
+        "trained_parameters": sum(tensor.numel() for tensor in trainer.parameters),
+    }
+
+
+def time_largest(trainer: Trainer, job: Result, limit_bytes: int) -> Result:
+    """The largest micro-batch that fits. A step is cut evenly, so only some sizes can occur."""
+    counts = range(1, job["step_rows"] + 1)
+    for rows in sorted({math.ceil(job["step_rows"] / count) for count in counts}, reverse=True):
+        trainer.optimizer.zero_grad()
+        if trainer.device != "cpu":
+            limit_memory(limit_bytes)
+        try:
+            return time_steps(trainer, job, rows)
+        except torch.cuda.OutOfMemoryError:
+            pass
+    return {"error": "not even one sequence fits"}
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    torch.manual_seed(0)
+    trainer = Trainer(job)
+    versions = {module.__name__: module.__version__ for module in (peft, transformers, torch)}
+    for limit_bytes in job["limits"]:
+        # Checkpointing runs every layer twice, so it is tried only where nothing fits without it.
+        for checkpointing in (False, True):
+            trainer.set_checkpointing(checkpointing)
+            result = time_largest(trainer, job, limit_bytes)
+            if "error" not in result:
+                break
+        label = {"limit_bytes": limit_bytes, "checkpointing": checkpointing, "versions": versions}
+        print(json.dumps(label | result), flush=True)
+
+
+if __name__ == "__main__":
+    main()
