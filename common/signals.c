@@ -56,6 +56,14 @@ sigset_t pm_stop_signal_set(void) {
     return set;
 }
 
+void pm_release_stop_signals(void) {
+    struct sigaction current;
+    for (size_t i = 0; i < PM_COUNT(stop_signals); i++) {
+        sigaction(stop_signals[i].number, NULL, &current);
+        if (current.sa_handler == note_signal) signal(stop_signals[i].number, SIG_DFL);
+    }
+}
+
 int pm_stop_signal(void) {
     return arrived;
 }

@@ -7,8 +7,9 @@
 
 #include "common/error.h"
 
-void pm_catch_stop_signals(void); // a second Ctrl-C ends the process at once
-int pm_stop_signal(void);         // the first signal that arrived, or 0
+void pm_catch_stop_signals(void);   // a second Ctrl-C ends the process at once
+void pm_release_stop_signals(void); // they end the process again
+int pm_stop_signal(void);           // the first signal that arrived, or 0
 
 // For other threads to block. It lacks SIGPIPE, which goes only to the thread that wrote.
 sigset_t pm_stop_signal_set(void);

@@ -268,6 +268,18 @@ static bool spares_inputs(const job *self, pm_error *err) {
            pm_footprint_spares(&footprint, self->settings->chat_style, err);
 }
 
+bool pm_ingest_spares_inputs(const pm_ingest_settings *settings, const char *output,
+                             pm_error *err) {
+    pm_ingest_settings writing = *settings;
+    job self = {.settings = &writing};
+    writing.output = "/dev/null"; // the list of a folder leaves the output out
+    bool ok = pm_list_inputs(&writing, &self.inputs, err);
+    writing.output = output;
+    ok = ok && spares_inputs(&self, err);
+    pm_inputs_free(&self.inputs);
+    return ok;
+}
+
 bool pm_ingest(const pm_ingest_settings *settings, pm_ingest_outcome *outcome, pm_error *err) {
     char destination[PATH_MAX];
     pm_ingest_settings followed = *settings;

@@ -5,9 +5,8 @@
 #include "common/options.h"
 #include "common/signals.h"
 #include "common/threads.h"
-#include "ingest/records/fields.h"
+#include "ingest/check_settings.h"
 #include "ingest/records/formats.h"
-#include "ingest/sources/charset.h"
 #include "ingest/summary.h"
 
 // Beyond this the one reader and the one writer set the pace, and more threads only cost memory.
@@ -103,42 +102,6 @@ static bool parse_shard(pm_error *err) {
                          shard);
 }
 
-static bool check_conflicts(pm_error *err) {
-    bool has_field = settings.fields.count > 0, has_prompt = settings.prompt_fields.count > 0;
-    const char *chat = settings.chat_style;
-    const struct {
-        bool found;
-        const char *message;
-    } conflicts[] = {
-        {!*settings.output || strcmp(settings.output, "-") == 0,
-         "-o needs the name of a file, such as corpus.db"},
-        {has_prompt != (settings.completion_fields.count > 0),
-         "--prompt-field and --completion-field go together: give both"},
-        {has_prompt && has_field,
-         "--prompt-field and --completion-field take the place of --field: give one way"},
-        {vocab_size > 0 && (settings.tokenizer || settings.eos_token),
-         "--vocab-size is for ids with no tokenizer: leave out either it, or --tokenizer and "
-         "--eos-token"},
-        {vocab_size > 0 && (has_prompt || settings.chat_style),
-         "--chat and --prompt-field need a --tokenizer, not --vocab-size"},
-        {vocab_size > 0 && (settings.added_tokens.count > 0 || settings.parse_specials),
-         "--add-token and --special-tokens parse need a --tokenizer, not --vocab-size"},
-        {settings.fields.count > 1 && (settings.chat_style || vocab_size > 0),
-         "only texts can be joined: with --chat or --vocab-size, give --field once"},
-        {settings.bare && chat && !pm_chat_is_built_in(chat),
-         "a chat template writes its own start and end tokens: leave out --bare"},
-        {settings.bare && settings.eos_token && !(chat && strcmp(chat, PM_CHAT_ZEPHYR) == 0),
-         "--bare adds no end token: leave out either it or --eos-token"},
-        {pm_is_plain_text(settings.format) && (has_field || pm_needs_fields(&settings)),
-         "plain text has no fields: --format text, lines, paragraphs and fasta take no --field, "
-         "--prompt-field, --chat or --vocab-size"},
-    };
-    for (size_t i = 0; i < PM_COUNT(conflicts); i++) {
-        if (conflicts[i].found) return pm_fail_usage(err, "%s", conflicts[i].message);
-    }
-    return true;
-}
-
 static bool settle(const pm_operands *operands, pm_error *err) {
     settings.inputs = operands->items;
     settings.input_count = (size_t)operands->count;
@@ -148,10 +111,7 @@ static bool settle(const pm_operands *operands, pm_error *err) {
     settings.parse_specials = special_tokens == 1;
     settings.vocab_size = (int32_t)vocab_size;
     settings.threads = threads > 0 ? (int)threads : PM_MIN(pm_core_count(), MOST_DEFAULT_THREADS);
-    return parse_shard(err) &&
-           (!settings.chat_style || pm_chat_check_choice(settings.chat_style, err)) &&
-           check_conflicts(err) && pm_check_field_paths(&settings, err) &&
-           (!settings.encoding || pm_check_encoding(settings.encoding, err));
+    return parse_shard(err) && pm_check_ingest_settings(&settings, err);
 }
 
 int main(int argc, char **argv) {

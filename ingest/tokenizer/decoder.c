@@ -99,6 +99,18 @@ bool pm_decode(pm_decoder *decoder, int32_t id, pm_buffer *text, pm_error *err) 
     return ok;
 }
 
+bool pm_token_text_size(const pm_tokenizer *tokenizer, int32_t id, bool first, size_t *size,
+                        pm_error *err) {
+    pm_buffer bytes = {0};
+    bool has_text = pm_tokenizer_spelling(tokenizer, id) && !pm_tokenizer_is_special(tokenizer, id);
+    bool ok = !has_text || append_token(tokenizer, id, &bytes, err);
+    *size = bytes.size;
+    if (first && tokenizer->decoding.drops_first_space && *size > 0 && bytes.data[0] == ' ')
+        --*size;
+    pm_buffer_free(&bytes);
+    return ok;
+}
+
 bool pm_decode_end(pm_decoder *decoder, pm_buffer *text, pm_error *err) {
     bool incomplete = decoder->held_size > 0;
     decoder->held_size = 0;

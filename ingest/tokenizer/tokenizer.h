@@ -99,3 +99,8 @@ typedef struct {
 // gives its spelling, and an id that has no token gives nothing.
 bool pm_decode(pm_decoder *decoder, int32_t id, pm_buffer *text, pm_error *err);
 bool pm_decode_end(pm_decoder *decoder, pm_buffer *text, pm_error *err); // gives what is still held
+
+// How many bytes of a text the token stands for, which may be part of a character; none, if it is
+// special. `first` says that it opens the text.
+bool pm_token_text_size(const pm_tokenizer *tokenizer, int32_t id, bool first, size_t *size,
+                        pm_error *err);

@@ -48,6 +48,7 @@ STAGES = [
     Stage("start-over", f"{BRANCH} --force --lr 0.1 packs.db", "branch/", "branch/model/notes"),
     Stage("fine-tune", f"{TRAIN} --init run/model -o tuned --steps 1 packs.db", "tuned/"),
     Stage("eval", "eval --device cpu run/model packs.db"),
+    Stage("scores", "eval --device cpu --documents scores run/model packs.db", "scores"),
     Stage("generate", "generate --device cpu --prompt state --max-tokens 4 run/model"),
     Stage("report", "report -o report.html run", "report.html"),
 ]

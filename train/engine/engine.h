@@ -102,6 +102,15 @@ bool pm_engine_collect(pm_engine *engine, pm_step_result *result, pm_error *err)
 bool pm_engine_evaluate(pm_engine *engine, const pm_document *documents, size_t count,
                         pm_score *score, float *token_losses, pm_error *err);
 
+// Each is NULL or takes the documents' values end to end. A hit is 1 if the target has the largest
+// logit, and else 0. A token with no target has 0 for both.
+typedef struct {
+    float *losses, *hits;
+} pm_token_scores;
+
+bool pm_engine_score_tokens(pm_engine *engine, const pm_document *documents, size_t count,
+                            pm_score *score, pm_token_scores scores, pm_error *err);
+
 // Reads `count` more tokens of one running document, in constant memory, and gives the last one's
 // `logits` [vocabulary]. `restart` begins a new document.
 bool pm_engine_feed(pm_engine *engine, const int32_t *ids, int64_t count, bool restart,

@@ -43,7 +43,7 @@ struct pm_engine {
     int32_t *ids, *targets, *segment_offsets; // the micro-batch being put together
     char *kept_states;                        // pinned: one flow for each cut
     pm_totals *results; // pinned: one for each queued step, and a last one for evaluation
-    float *readback;    // pinned: a micro-batch's losses, or one token's logits
+    float *readback;    // pinned: a micro-batch's losses and hits, or one token's logits
 
     pm_queued_step queue[PM_QUEUED_STEPS];
     int64_t submitted, collected;
@@ -75,13 +75,13 @@ void pm_zero_gradient(pm_engine *engine, const pm_weight *matrix);
 void pm_head(pm_engine *engine, const pm_pass *pass);
 void pm_last_logits(pm_engine *engine, const pm_pass *pass); // as fp32, in `buffers.logits`
 
-// tasks.c. Queues this rank's share of a plan. Only evaluation with `token_losses` waits.
+// tasks.c. Queues this rank's share of a plan. Only evaluation with `scores` waits.
 typedef struct {
     const pm_document *documents;
     pm_step_plan plan;
     bool gradients;
-    float *token_losses;   // or NULL
-    const int64_t *starts; // of each document in `token_losses`
+    pm_token_scores scores;
+    const int64_t *starts; // of each document in `scores`
 } pm_work;
 
 bool pm_run_tasks(pm_engine *engine, const pm_work *work, pm_error *err);

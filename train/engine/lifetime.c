@@ -21,7 +21,7 @@ static void *pin(pm_engine *engine, size_t bytes, pm_error *err) {
 
 static bool take_host_memory(pm_engine *engine, pm_error *err) {
     const size_t tokens = (size_t)engine->plan.micro_tokens;
-    const size_t readback_count = PM_MAX(tokens, (size_t)engine->model.vocabulary);
+    const size_t readback_count = PM_MAX(2 * tokens, (size_t)engine->model.vocabulary);
     const size_t stages = (size_t)pm_model_blocks(&engine->model) + 1;
     engine->stages = pm_allocate(stages, sizeof *engine->stages, err);
     engine->ids = engine->stages ? pm_allocate(3 * tokens + 1, sizeof(int32_t), err) : NULL;

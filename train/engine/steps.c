@@ -116,24 +116,27 @@ bool pm_engine_collect(pm_engine *engine, pm_step_result *result, pm_error *err)
     return true;
 }
 
-bool pm_engine_evaluate(pm_engine *engine, const pm_document *documents, size_t count,
-                        pm_score *score, float *token_losses, pm_error *err) {
+bool pm_engine_score_tokens(pm_engine *engine, const pm_document *documents, size_t count,
+                            pm_score *score, pm_token_scores scores, pm_error *err) {
+    float *const wanted[] = {scores.losses, scores.hits};
     bool ok = false;
     int64_t *starts = pm_allocate(count + 1, sizeof *starts, err);
-    pm_work work = {.documents = documents, .token_losses = token_losses, .starts = starts};
+    pm_work work = {.documents = documents, .scores = scores, .starts = starts};
     pm_score counts = {0};
     if (!starts || !plan_work(engine, &work, count, &counts, err)) goto done;
     for (size_t i = 0; i < count; i++) starts[i + 1] = starts[i] + documents[i].length;
-    if (token_losses) memset(token_losses, 0, (size_t)counts.tokens * sizeof *token_losses);
+    for (size_t i = 0; i < PM_COUNT(wanted); i++)
+        if (wanted[i]) memset(wanted[i], 0, (size_t)counts.tokens * sizeof(float));
 
     pm_totals *totals = &engine->results[PM_QUEUED_STEPS];
     engine->kernels->zero(engine->device, engine->buffers.totals, sizeof(pm_totals));
     if (!pm_run_tasks(engine, &work, err)) goto done;
     report_totals(engine, totals);
     if (!pm_engine_finish(engine, err)) goto done;
-    if (token_losses &&
-        !pm_ranks_sum(engine->options.ranks, token_losses, (size_t)counts.tokens, err))
-        goto done;
+    for (size_t i = 0; i < PM_COUNT(wanted); i++)
+        if (wanted[i] &&
+            !pm_ranks_sum(engine->options.ranks, wanted[i], (size_t)counts.tokens, err))
+            goto done;
     score->loss_sum += totals->loss;
     score->hits += llround(totals->hits);
     score->tokens += counts.tokens;
@@ -143,6 +146,12 @@ done:
     pm_step_plan_free(&work.plan);
     free(starts);
     return ok;
+}
+
+bool pm_engine_evaluate(pm_engine *engine, const pm_document *documents, size_t count,
+                        pm_score *score, float *token_losses, pm_error *err) {
+    return pm_engine_score_tokens(engine, documents, count, score,
+                                  (pm_token_scores){.losses = token_losses}, err);
 }
 
 bool pm_engine_feed(pm_engine *engine, const int32_t *ids, int64_t count, bool restart,

@@ -35,15 +35,28 @@ static void train(pm_engine *engine, pm_pass *pass) {
     pm_backward(engine, pass);
 }
 
-// Leaves the losses in `readback`, if they are wanted.
+static float *hits_read_back(const pm_engine *engine) {
+    return engine->readback + engine->plan.micro_tokens;
+}
+
+// Leaves the losses and the hits in `readback`, if either is wanted.
 static bool score(pm_engine *engine, const pm_work *work, pm_pass *pass, pm_error *err) {
     pass->purpose = PM_FOR_OUTPUT;
     pm_forward(engine, pass);
     pm_head(engine, pass);
-    if (!work->token_losses) return true;
-    engine->kernels->copy(engine->device, engine->readback, engine->buffers.losses,
-                          (size_t)pass->batch.tokens * sizeof(float));
+    if (!work->scores.losses && !work->scores.hits) return true;
+    const size_t bytes = (size_t)pass->batch.tokens * sizeof(float);
+    engine->kernels->copy(engine->device, engine->readback, engine->buffers.losses, bytes);
+    engine->kernels->copy(engine->device, hits_read_back(engine), engine->buffers.hits, bytes);
     return pm_engine_finish(engine, err);
+}
+
+// From place `from` of the micro-batch that was scored last to place `to` of the work's scores.
+static void keep_scores(const pm_engine *engine, const pm_work *work, int64_t from, int64_t to,
+                        int64_t tokens) {
+    const size_t bytes = (size_t)tokens * sizeof(float);
+    if (work->scores.losses) memcpy(work->scores.losses + to, engine->readback + from, bytes);
+    if (work->scores.hits) memcpy(work->scores.hits + to, hits_read_back(engine) + from, bytes);
 }
 
 static pm_batch join_documents(pm_engine *engine, const pm_work *work, const pm_task *task) {
@@ -69,11 +82,10 @@ static bool run_micro_batch(pm_engine *engine, const pm_work *work, const pm_tas
         return true;
     }
     if (!score(engine, work, &pass, err)) return false;
-    for (size_t i = 0; work->token_losses && i < task->count; i++) {
+    for (size_t i = 0; i < task->count; i++) {
         const size_t document = work->plan.documents[task->first + i];
-        memcpy(work->token_losses + work->starts[document],
-               engine->readback + pass.batch.offsets[i],
-               (size_t)work->documents[document].length * sizeof(float));
+        keep_scores(engine, work, pass.batch.offsets[i], work->starts[document],
+                    work->documents[document].length);
     }
     return true;
 }
@@ -132,10 +144,8 @@ static bool score_sweep(pm_engine *engine, const pm_work *work, const sweep *s, 
         pm_pass pass = piece_pass(engine, s, round);
         if (!score(engine, work, &pass, err)) return false;
         if (s->place == 0) pm_turn_flow(&engine->buffers.states);
-        if (!work->token_losses) continue;
         const pm_piece piece = pm_piece_of(&s->cutting, round, s->place);
-        memcpy(work->token_losses + work->starts[s->index] + piece.start, engine->readback,
-               (size_t)piece.tokens * sizeof(float));
+        keep_scores(engine, work, 0, work->starts[s->index] + piece.start, piece.tokens);
     }
     return true;
 }
