@@ -47,6 +47,8 @@ STAGES = [
     Stage("branch", f"{BRANCH} packs.db", "branch/"),
     Stage("start-over", f"{BRANCH} --force --lr 0.1 packs.db", "branch/", "branch/model/notes"),
     Stage("fine-tune", f"{TRAIN} --init run/model -o tuned --steps 1 packs.db", "tuned/"),
+    Stage("lora", f"{TRAIN} --init run/model --lora 2 -o adapted --steps 1 packs.db", "adapted/"),
+    Stage("eval-adapter", "eval --device cpu adapted/adapter packs.db"),
     Stage("eval", "eval --device cpu run/model packs.db"),
     Stage("scores", "eval --device cpu --documents scores run/model packs.db", "scores"),
     Stage("generate", "generate --device cpu --prompt state --max-tokens 4 run/model"),

@@ -105,7 +105,17 @@ def test_we_load_an_adapter_of_peft(pm, base, store, settings):
     assert pm.json("eval", "--device", "cpu", "theirs", store)["loss"] == pytest.approx(want, 1e-5)
     assert pm.json("eval", "--device", "cpu", base, store)["loss"] != pytest.approx(want, 1e-3)
     model.merge_and_unload().save_pretrained(pm.folder / "merged")
-    line = ("generate", "--device", "cpu", "--temperature", 0, "--max-tokens", 8, "--prompt-ids", 97)
+    line = (
+        "generate",
+        "--device",
+        "cpu",
+        "--temperature",
+        0,
+        "--max-tokens",
+        8,
+        "--prompt-ids",
+        97,
+    )
     assert pm(*line, "theirs").stdout == pm(*line, "merged").stdout
 
 
