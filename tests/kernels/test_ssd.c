@@ -280,7 +280,6 @@ static void choose_values(rig *r, const ssd_case *c, const ssd_arrays *v) {
 
 static void ssd(rig *r) {
     const ssd_case *c = r->row;
-    if (r->device->is_gpu) skip();
     const pm_ssd_shape *shape = c->shape.heads ? &c->shape : &SMALL;
     r->limits.ssd = *shape;
     rig_batch(r, &c->batch, PM_WIDTH_UNIT,

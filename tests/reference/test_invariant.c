@@ -65,7 +65,7 @@ static void every_shape_of_mamba2_equals_the_reference(void **state) {
         packing packing;
         pm_mamba2_sizes sizes;
     } cases[] = {
-        {{"the published heads", {1, 2, 3, 65, 9}, .small = false}, {1, 64, 128, 1, 0, INFINITY}},
+        {{"the published heads", {1, 2, 3, 65, 9}, .small = true}, {1, 64, 128, 1, 0, INFINITY}},
         {{"heads of 80", {130, 3}, .small = false}, {4, 80, 64, 1, 0, INFINITY}},
         {{"a group for each head", {70, 1}, .small = false}, {3, 64, 128, 3, 0, INFINITY}},
         {{"limited time steps", {70, 9}, .small = false}, {4, 32, 64, 2, 0.04F, 0.3F}},

@@ -97,7 +97,7 @@ size_t sample_models(void) {
 }
 
 pm_model sample_model(size_t index) {
-    const pm_model models[] = {small_model(), with_falcon_norms(mixed_model("1-1-", true)),
+    const pm_model models[] = {small_model(), with_falcon_norms(mixed_model("1-2-", true)),
                                mixed_model("-21-1", false), grouped_model()};
     return models[index];
 }
@@ -243,7 +243,8 @@ outcome run_step(pm_engine *engine, const trial *t) {
     pm_score score = {0};
     assert_ok(pm_engine_evaluate(engine, t->documents, t->count, &score, o.losses, &err), &err);
     assert_int_equal(score.targets, o.step.score.targets);
-    assert_close(score.loss_sum, o.step.score.loss_sum, 1e-3 * score.loss_sum);
+    // On a GPU the step rounds its logits to bf16, and evaluation does not.
+    assert_close(score.loss_sum, o.step.score.loss_sum, 4e-3 * score.loss_sum);
     return o;
 }
 
@@ -271,10 +272,12 @@ void assert_tensors_close(const pm_model *model, const float *got, const float *
             error += ((double)got[i] - want[i]) * ((double)got[i] - want[i]);
             size += (double)want[i] * want[i];
         }
-        if (!(sqrt(error) <= tolerance * sqrt(size)))
+        // Over the few values of one for each head, rounding does not average out.
+        const double allowed = tensor.count < 16 ? 2 * tolerance : tolerance;
+        if (!(sqrt(error) <= allowed * sqrt(size)))
             fail_msg("%s: %s of block %d is off by %.3g of its size, over %.3g", what,
-                     tensor.spec.name, (int)tensor.block, sqrt(error / size), tolerance);
-        if (error > 0) worst_share = fmax(worst_share, sqrt(error / size) / tolerance);
+                     tensor.spec.name, (int)tensor.block, sqrt(error / size), allowed);
+        if (error > 0) worst_share = fmax(worst_share, sqrt(error / size) / allowed);
         for (int64_t i = end; i < pm_round_up(end, PM_PARAMETER_BLOCK); i++)
             assert_true(got[i] == 0);
     }

@@ -98,6 +98,14 @@ DEV void store_matrices(uint32_t row, const uint32_t *four) {
                  : "memory");
 }
 
+// And of load_transposed.
+DEV void store_transposed(uint32_t row, const uint32_t *four) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+        "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])
+        : "memory");
+}
+
 // ---- Products that run beside the warpgroup. Each warp holds 16 rows of the sums, as mma
 // accumulators (see ptx.cuh) side by side.
 
@@ -129,7 +137,8 @@ DEV uint32_t bits_of_sum(float sum) {
 }
 
 // clang-format off
-#define NAMES_64 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+#define NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_64 NAMES_32 ", " \
     "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_128 NAMES_64 ", " \
     "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
@@ -142,26 +151,37 @@ DEV uint32_t bits_of_sum(float sum) {
     "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
-#define SUMS_64 SIXTEEN(0), SIXTEEN(16)
+#define SUMS_32 SIXTEEN(0)
+#define SUMS_64 SUMS_32, SIXTEEN(16)
 #define SUMS_128 SUMS_64, SIXTEEN(32), SIXTEEN(48)
 #define SUMS_192 SUMS_128, SIXTEEN(64), SIXTEEN(80)
 #define SUMS_256 SUMS_192, SIXTEEN(96), SIXTEEN(112)
-#define PRODUCT(n, A, B, ADD, HOW) \
+#define PRODUCT(n, A, B, ADD, HOW, ...) \
     if constexpr (COLUMNS == n) \
         asm volatile("{.reg .pred add; setp.ne.b32 add, " ADD ", 0; " \
                      "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " \
                      "{" NAMES_##n "}, " A ", " B ", add, 1, 1, " HOW ";}" \
-                     : SUMS_##n : "l"(a), "l"(b), "r"(add), "n"(int(A_DOWN)), "n"(int(B_DOWN)))
+                     : SUMS_##n : __VA_ARGS__)
+#define BOTH_SHARED "l"(a), "l"(b), "r"(add), "n"(int(A_DOWN)), "n"(int(B_DOWN))
+#define A_HELD "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(add), "n"(int(B_DOWN))
 // clang-format on
 
 // sums[64 x COLUMNS] = a[64 x 16] b[16 x COLUMNS], added to them with `add`. The operands are
 // descriptors. In shared memory, k runs along their rows, or with DOWN from row to row.
 template <int COLUMNS, bool A_DOWN, bool B_DOWN>
 DEV void multiply(float *sums, uint64_t a, uint64_t b, int add) {
-    PRODUCT(64, "%32", "%33", "%34", "%35, %36");
-    PRODUCT(128, "%64", "%65", "%66", "%67, %68");
-    PRODUCT(192, "%96", "%97", "%98", "%99, %100");
-    PRODUCT(256, "%128", "%129", "%130", "%131, %132");
+    PRODUCT(32, "%16", "%17", "%18", "%19, %20", BOTH_SHARED);
+    PRODUCT(64, "%32", "%33", "%34", "%35, %36", BOTH_SHARED);
+    PRODUCT(128, "%64", "%65", "%66", "%67, %68", BOTH_SHARED);
+    PRODUCT(192, "%96", "%97", "%98", "%99, %100", BOTH_SHARED);
+    PRODUCT(256, "%128", "%129", "%130", "%131, %132", BOTH_SHARED);
+}
+
+// The same, where each warp holds its rows of `a` as for an mma.
+template <int COLUMNS, bool B_DOWN>
+DEV void multiply(float *sums, const Pairs4 &a, uint64_t b, int add) {
+    PRODUCT(64, "{%32, %33, %34, %35}", "%36", "%37", "%38", A_HELD);
+    PRODUCT(128, "{%64, %65, %66, %67}", "%68", "%69", "%70", A_HELD);
 }
 
 // sums[64 x 32] += a[64 x 16] b[16 x 32], where each warp holds its rows of `a` as for an mma. In

@@ -14,6 +14,8 @@ struct Rows {
 
     Rows() = default;
     Rows(pm_rows rows) : data(static_cast<char *>(rows.data)), pitch_bytes(rows.pitch * 2) {}
+    __host__ DEV Rows(bf16 *first, int pitch)
+        : data(reinterpret_cast<char *>(first)), pitch_bytes(pitch * 2) {}
     template <class X> DEV X *at(int token, int column) const {
         return reinterpret_cast<X *>(
             advance_bytes(advance_bytes(data, token, pitch_bytes), column, 2));
@@ -118,6 +120,12 @@ struct Larger {
 template <class X, class Join> DEV X across_warp(X value, Join join) {
     UNROLLED(step, 5) value = join(value, __shfl_xor_sync(ALL_LANES, value, 1 << step));
     return value;
+}
+
+// One step of a transposing sum: lanes with `bit` clear get the sum of x, the others that of y.
+DEV float fold(float x, float y, int bit) {
+    const bool set = threadIdx.x & bit;
+    return (set ? y : x) + __shfl_xor_sync(ALL_LANES, set ? x : y, bit);
 }
 
 // Joins each of the values over the block, in a fixed order; every thread gets the results.

@@ -75,6 +75,22 @@ DEV Pair pack(float low, float high) {
     return bits_of(__floats2bfloat162_rn(low, high));
 }
 
+// As `unpack`, but never moved out of a loop, where the result would take up another register.
+DEV float unpack_afresh(Pair pair, int half) {
+    float value;
+    if (half)
+        asm volatile("and.b32 %0, %1, 0xffff0000;" : "=f"(value) : "r"(pair));
+    else
+        asm volatile("shl.b32 %0, %1, 16;" : "=f"(value) : "r"(pair));
+    return value;
+}
+
+// Fills each half with its top bit.
+DEV Pair spread_signs(Pair pair) {
+    asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(pair));
+    return pair;
+}
+
 // One half of the pair, in both places.
 DEV Pair twice(Pair pair, int half) {
     return bits_of(half ? __high2bfloat162(pair_of(pair)) : __low2bfloat162(pair_of(pair)));

@@ -30,6 +30,7 @@ struct alignas(sizeof(X) * COUNT < 16 ? sizeof(X) * COUNT : 16) Array {
     }
 };
 
+using Floats2 = Array<float, 2>;
 using Floats4 = Array<float, 4>;
 using Pairs2 = Array<Pair, 2>;
 using Pairs4 = Array<Pair, 4>;

@@ -9,11 +9,12 @@ namespace {
 struct Arrays {
     int32_t *ids, *targets, *by_id;
     uint8_t *reach;
-    Piece *cut_pieces, *pieces;
+    Piece *cut_pieces, *pieces, *ssd_cut_pieces, *ssd_pieces;
+    Chunk *chunks;
     Strip *totals, *strips; // last, so that the copy can stop after those in use
 };
 
-Arrays carve(Carver &carver, int64_t tokens, int64_t segments) {
+Arrays carve(Carver &carver, const pm_limits &limits, int64_t tokens, int64_t segments) {
     Arrays arrays;
     arrays.ids = carver.take<int32_t>(tokens);
     arrays.targets = carver.take<int32_t>(tokens);
@@ -21,6 +22,10 @@ Arrays carve(Carver &carver, int64_t tokens, int64_t segments) {
     arrays.reach = carver.take<uint8_t>(tokens + REACH_PADDING);
     arrays.cut_pieces = carver.take<Piece>(most_cut_pieces(tokens));
     arrays.pieces = carver.take<Piece>(segments + most_cut_pieces(tokens));
+    const int64_t chunks = limits.ssd.heads > 0 ? most_chunks(tokens, segments) : 0;
+    arrays.ssd_cut_pieces = carver.take<Piece>(chunks);
+    arrays.ssd_pieces = carver.take<Piece>(chunks);
+    arrays.chunks = carver.take<Chunk>(chunks);
     arrays.totals = carver.take<Strip>(most_partial_rows(tokens));
     arrays.strips = carver.take<Strip>(tokens);
     return arrays;
@@ -35,16 +40,16 @@ void write_reach(const pm_batch &batch, uint8_t *reach) {
 
 } // namespace
 
-size_t batch_bytes(int64_t tokens) {
+size_t batch_bytes(const pm_limits &limits) {
     Carver counter{nullptr};
-    carve(counter, tokens, tokens);
+    carve(counter, limits, limits.tokens, limits.tokens);
     return counter.bytes;
 }
 
 bool open_staging(Device &device, char *on_device, pm_error *err) {
     Staging &staging = device.staging;
     staging.on_device = on_device;
-    staging.slot_bytes = batch_bytes(device.limits.tokens);
+    staging.slot_bytes = batch_bytes(device.limits);
     staging.spare = static_cast<int32_t *>(pm_allocate(device.limits.tokens, sizeof(int32_t), err));
     if (!staging.spare) return false;
     staging.slots = static_cast<char *>(device.kernels->allocate(
@@ -74,8 +79,8 @@ void load_batch(pm_device *base, const pm_batch *from) {
     if (!check(device, cudaEventSynchronize(staging.copied[slot]), "waiting for the GPU")) return;
 
     Carver host{staging.slots + slot * staging.slot_bytes}, remote{staging.on_device};
-    const Arrays here = carve(host, from->tokens, from->segments);
-    const Arrays there = carve(remote, from->tokens, from->segments);
+    const Arrays here = carve(host, device.limits, from->tokens, from->segments);
+    const Arrays there = carve(remote, device.limits, from->tokens, from->segments);
     Batch &batch = device.batch;
     batch.tokens = from->tokens;
     batch.segments = from->segments;
@@ -83,8 +88,9 @@ void load_batch(pm_device *base, const pm_batch *from) {
     batch.ids = there.ids;
     batch.targets = there.targets;
     batch.reach = there.reach;
-    batch.pieces = there.pieces;
-    batch.cut_pieces = there.cut_pieces;
+    batch.scan = {there.pieces, there.cut_pieces, 0, 0};
+    batch.ssd = {there.ssd_pieces, there.ssd_cut_pieces, 0, 0};
+    batch.chunks = there.chunks;
     batch.by_id = there.by_id;
     batch.strips = there.strips;
     batch.totals = there.totals;
@@ -93,6 +99,8 @@ void load_batch(pm_device *base, const pm_batch *from) {
     memcpy(here.targets, from->targets, from->tokens * sizeof(int32_t));
     write_reach(*from, here.reach);
     plan_pieces(device, *from, here.pieces, here.cut_pieces, batch);
+    if (device.limits.ssd.heads > 0)
+        plan_ssd(device, *from, here.chunks, here.ssd_pieces, here.ssd_cut_pieces, batch);
     plan_strips(*from, here.by_id, staging.spare, here.strips, here.totals, batch);
 
     const size_t used_bytes = reinterpret_cast<char *>(here.strips + batch.strip_count) - host.base;

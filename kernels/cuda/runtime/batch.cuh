@@ -1,13 +1,36 @@
 // A micro-batch as the kernels see it: the tokens, and the work lists that the host plans for them.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/cuda/primitives/values.cuh"
 
-// The part of a segment that one block of the scan walks. Most segments are one piece.
+extern "C" {
+#include "common/memory.h"
+}
+
+// The part of a segment that one block of a scan walks. Most segments are one piece.
 struct Piece {
     int start, length;
     int before, after; // pieces of the same segment on either side
     int summary;       // its place among the pieces of cut segments, in token order
+
+    DEV int end() const {
+        return start + length;
+    }
+};
+
+struct Pieces {
+    const Piece *all; // longest first
+    const Piece *cut; // those of the cut segments again, in token order
+    int count, cut_count;
+};
+
+// Up to 128 tokens of one segment, for the SSD.
+struct alignas(8) Chunk {
+    int start;
+    int16_t length;
+    bool has_state[2]; // whether one enters it going forward, and going backward
 };
 
 // Rows of the embedding's gradient that one block adds up.
@@ -29,9 +52,9 @@ struct Batch {
     // looks into the incoming state. REACH_PADDING zeros follow the last token.
     const uint8_t *reach;
 
-    const Piece *pieces;     // longest first
-    const Piece *cut_pieces; // those of the cut segments again, in token order
-    int piece_count, cut_piece_count;
+    Pieces scan, ssd;
+    const Chunk *chunks;
+    int chunk_count;
 
     const int32_t *by_id; // the tokens' places, sorted by id
     const Strip *strips;
@@ -52,7 +75,7 @@ struct Staging {
 
 struct Device;
 
-size_t batch_bytes(int64_t tokens);
+size_t batch_bytes(const pm_limits &limits);
 bool open_staging(Device &device, char *on_device, pm_error *err);
 void close_staging(Staging &staging);
 
@@ -60,6 +83,30 @@ void close_staging(Staging &staging);
 int64_t most_cut_pieces(int64_t tokens);
 void plan_pieces(const Device &device, const pm_batch &from, Piece *pieces, Piece *cut_pieces,
                  Batch &batch);
+int64_t most_chunks(int64_t tokens, int64_t segments); // and so the most of the SSD's pieces
+void plan_ssd(const Device &device, const pm_batch &from, Chunk *chunks, Piece *pieces, Piece *cut,
+              Batch &batch);
 int64_t most_partial_rows(int64_t tokens);
 void plan_strips(const pm_batch &from, int32_t *by_id, int32_t *spare, Strip *strips, Strip *totals,
                  Batch &batch);
+
+// Cuts each segment into at most cuts(length) even pieces, at multiples of `unit` from its start.
+template <class Cuts>
+void cut_segments(const pm_batch &from, int unit, Cuts cuts, Piece *all, Piece *cut,
+                  Pieces &counts) {
+    counts.count = counts.cut_count = 0;
+    for (int64_t segment = 0; segment < from.segments; segment++) {
+        const int start = from.offsets[segment], length = from.offsets[segment + 1] - start;
+        const int each = pm_ceil_div(length, int64_t(cuts(length)) * unit) * unit;
+        const int count = pm_ceil_div(length, each);
+        for (int i = 0; i < count; i++) {
+            const Piece piece = {start + i * each, std::min(each, length - i * each), i,
+                                 count - 1 - i, counts.cut_count};
+            all[counts.count++] = piece;
+            if (count > 1) cut[counts.cut_count++] = piece;
+        }
+    }
+    std::sort(all, all + counts.count, [](const Piece &a, const Piece &b) {
+        return a.length != b.length ? a.length > b.length : a.start < b.start;
+    });
+}

@@ -117,12 +117,13 @@ void phase(pm_device *, const char *name) {
 
 size_t scratch_bytes(const pm_device *device, const pm_limits *limits) {
     const Device &gpu = *static_cast<const Device *>(device);
-    const size_t needs[] = {matmul_work_bytes(),      embedding_work_bytes(*limits),
-                            norm_work_bytes(gpu),     gated_norm_work_bytes(gpu, *limits),
-                            conv_work_bytes(*limits), scan_work_bytes(*limits)};
+    const size_t needs[] = {matmul_work_bytes(),         embedding_work_bytes(*limits),
+                            norm_work_bytes(gpu),        gated_norm_work_bytes(gpu, *limits),
+                            conv_work_bytes(*limits),    scan_work_bytes(*limits),
+                            ssd_work_bytes(gpu, *limits)};
     size_t most = 0;
     for (size_t need : needs) most = PM_MAX(most, need);
-    return batch_bytes(limits->tokens) + most;
+    return batch_bytes(*limits) + most;
 }
 
 bool prepare(pm_device *base, const pm_limits *limits, void *scratch, pm_error *err) {
@@ -136,7 +137,7 @@ bool prepare(pm_device *base, const pm_limits *limits, void *scratch, pm_error *
     check(device, cudaStreamSynchronize(device.stream), "running");
     close_staging(device.staging);
     device.limits = *limits;
-    device.work = static_cast<char *>(scratch) + batch_bytes(limits->tokens);
+    device.work = static_cast<char *>(scratch) + batch_bytes(*limits);
     return open_staging(device, static_cast<char *>(scratch), err) && report(device, err);
 }
 
@@ -238,7 +239,11 @@ pm_device *pm_cuda_open(int local_rank, pm_error *err) {
     describe_card(*device, properties.name, properties.multiProcessorCount);
     device->clusters = count_clusters();
     device->starts_early = awaits_turn(probe_kernel);
-    device->shared_bytes_limit = properties.sharedMemPerBlockOptin;
+    // A build for sm_80 runs on a newer card as it would on the smallest, so that one card tests
+    // all.
+    const bool older_code = properties.major >= 9 && !device->starts_early;
+    device->shared_bytes_limit =
+        older_code ? LEAST_SHARED_BYTES : properties.sharedMemPerBlockOptin;
     check(*device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting");
     device->cuda_stream = device->stream;
     if (report(*device, err)) device->products = open_products(err);

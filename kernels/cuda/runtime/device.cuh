@@ -4,9 +4,8 @@
 #include "kernels/cuda/primitives/ptx.cuh"
 #include "kernels/cuda/runtime/batch.cuh"
 
-extern "C" {
-#include "common/memory.h"
-}
+// All that the smallest of the supported GPUs gives a block.
+constexpr size_t LEAST_SHARED_BYTES = 99 << 10;
 
 struct Products;
 
@@ -89,6 +88,7 @@ size_t norm_work_bytes(const Device &device);
 size_t gated_norm_work_bytes(const Device &device, const pm_limits &limits);
 size_t conv_work_bytes(const pm_limits &limits);
 size_t scan_work_bytes(const pm_limits &limits);
+size_t ssd_work_bytes(const Device &device, const pm_limits &limits);
 
 Products *open_products(pm_error *err);
 void close_products(Products *products);

@@ -33,7 +33,6 @@ template <Pass PASS> DEV void fetch(Stage &to, const Scan &scan, int first, int 
 
 // Converts the four values of B or C that this thread fetched.
 DEV void widen_bc(Stage &stage) {
-    using Floats2 = Array<float, 2>;
     const int column = threadIdx.x % 8;
     const Floats4 values = unpack(stage.bc[threadIdx.x]);
     Floats4 *lanes = &stage.wide[threadIdx.x / 8][column / 4 * 4 + column % 2 * 2];
@@ -146,9 +145,9 @@ __global__ void __launch_bounds__(SCAN_THREADS, RESIDENT_BLOCKS)
 void summarize_pieces(Device &device, Scan scan, Pass pass, bool whole, float *decay) {
     const Batch &batch = device.batch;
     require(device, !whole || batch.segments == 1, "a scan's summary needs a batch of one segment");
-    const int count = whole ? batch.piece_count : batch.cut_piece_count;
+    const int count = whole ? batch.scan.count : batch.scan.cut_count;
     if (count == 0) return;
-    if (batch.cut_piece_count > 0) scan.pieces = batch.cut_pieces;
+    if (batch.scan.cut_count > 0) scan.pieces = batch.scan.cut;
     launch(device, "scan summary",
            pass == STATE_SUMMARY ? forward_kernel<STATE_SUMMARY> : forward_kernel<GRADIENT_SUMMARY>,
            int64_t(count) * scan.tiles, SCAN_THREADS, 0, scan, whole);
@@ -165,5 +164,5 @@ void scan_forward(pm_device *base, const pm_scan *op) {
         int64_t(scan.tokens) * scan.tiles >= LONG_TOKENS * 4 * device.multiprocessors;
     if (op->mode == PM_FULL)
         launch(device, "scan", crowded ? forward_kernel<OUTPUT, 4> : forward_kernel<OUTPUT>,
-               int64_t(device.batch.piece_count) * scan.tiles, SCAN_THREADS, 0, scan, false);
+               int64_t(device.batch.scan.count) * scan.tiles, SCAN_THREADS, 0, scan, false);
 }

@@ -74,22 +74,10 @@ void plan_pieces(const Device &device, const pm_batch &from, Piece *pieces, Piec
     const int64_t share =
         from.tokens * (device.limits.channels / TILE) / (RESIDENT_BLOCKS * device.multiprocessors);
     const int target = std::clamp<int64_t>(share / 4, SHORTEST_TARGET, LONGEST_TARGET);
-    batch.piece_count = batch.cut_piece_count = 0;
-    for (int64_t segment = 0; segment < from.segments; segment++) {
-        const int start = from.offsets[segment], length = from.offsets[segment + 1] - start;
-        const int64_t cuts = length > share + share / 4 ? pm_ceil_div(length, target) : 1;
-        const int each = pm_ceil_div(length, cuts * CHUNK) * CHUNK;
-        const int count = pm_ceil_div(length, each);
-        for (int i = 0; i < count; i++) {
-            const Piece piece = {start + i * each, std::min(each, length - i * each), i,
-                                 count - 1 - i, batch.cut_piece_count};
-            pieces[batch.piece_count++] = piece;
-            if (count > 1) cut_pieces[batch.cut_piece_count++] = piece;
-        }
-    }
-    std::sort(pieces, pieces + batch.piece_count, [](const Piece &a, const Piece &b) {
-        return a.length != b.length ? a.length > b.length : a.start < b.start;
-    });
+    const auto cuts = [&](int length) {
+        return length > share + share / 4 ? pm_ceil_div(length, target) : 1;
+    };
+    cut_segments(from, CHUNK, cuts, pieces, cut_pieces, batch.scan);
 }
 
 size_t scan_work_bytes(const pm_limits &limits) {
@@ -110,7 +98,7 @@ Scan describe_scan(Device &device, const pm_scan &op) {
     scan.tokens = device.batch.tokens;
     scan.channels = op.channels;
     scan.tiles = op.channels / TILE;
-    scan.pieces = device.batch.pieces;
+    scan.pieces = device.batch.scan.all;
     scan.a_log = op.a_log;
     scan.skip = op.skip;
     scan.u = op.u;

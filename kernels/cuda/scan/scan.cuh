@@ -98,7 +98,7 @@ DEV float *summary_row(float *rows, const Scan &scan, const Piece &piece) {
 }
 
 DEV bool ends_batch(const Scan &scan, const Piece &piece) {
-    return piece.start + piece.length == scan.tokens;
+    return piece.end() == scan.tokens;
 }
 
 DEV bool has_first_checkpoint(const Piece &piece) {
@@ -142,10 +142,4 @@ DEV void store_own(Rows rows, int token, int end, Lane me, const Own &values) {
     Pair *to = rows.at<Pair>(token, me.channel);
     store_if(token < end, to, pack(values[0], values[2]));
     store_if(token + 1 < end, rows.below(to, 1), pack(values[1], values[3]));
-}
-
-// One step of a transposing sum: lanes with `bit` clear get the sum of x, the others that of y.
-DEV float fold(float x, float y, int bit) {
-    const bool set = threadIdx.x & bit;
-    return (set ? y : x) + __shfl_xor_sync(ALL_LANES, set ? x : y, bit);
 }

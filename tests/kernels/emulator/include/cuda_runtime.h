@@ -12,7 +12,9 @@
 #include <chrono>
 #include <functional>
 
+#define __host__
 #define __device__
+#define __grid_constant__
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)

@@ -74,6 +74,14 @@ inline Pair pack(float low, float high) {
     return emulator::each_half([&](int half) { return half ? high : low; });
 }
 
+inline float unpack_afresh(Pair pair, int half) {
+    return emulator::half_of(pair, half);
+}
+
+inline Pair spread_signs(Pair pair) {
+    return (pair >> 15 & 0x10001) * 0xffff;
+}
+
 inline Pair twice(Pair pair, int half) {
     return emulator::half_bits(pair, half) * 0x10001;
 }
