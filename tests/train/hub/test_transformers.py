@@ -133,7 +133,10 @@ def test_greedy_generation_gives_the_same_tokens(pm, folder, device):
     model = load(folder)
     if device == "cpu":
         row = torch.tensor([prompt])
-        wanted = model.generate(row, attention_mask=torch.ones_like(row), max_new_tokens=40)
+        # Its steps from a cache ignore `time_step_limit`.
+        cached = getattr(model.config, "time_step_limit", [0])[0] == 0
+        settings = {"attention_mask": torch.ones_like(row), "use_cache": cached}
+        wanted = model.generate(row, max_new_tokens=40, **settings)
         assert prompt + tokens == wanted[0].tolist()
     # In bf16, either of two logits that differ by less than their rounding may win.
     logits = logits_of(model, [prompt + tokens])[0][len(prompt) - 1 : -1]

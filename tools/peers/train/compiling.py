@@ -20,6 +20,7 @@ from unittest import mock
 
 import triton
 from triton.runtime import Autotuner, JITFunction, driver
+from triton.runtime.cache import triton_key
 
 Works = Iterable[Callable[[], object]]
 Kernel = tuple[Any, Any, Any]  # the source, target and options of one compilation
@@ -115,6 +116,7 @@ def compile_all(kernels: list[Kernel]) -> None:
     if not kernels:
         return
     started = time.monotonic()
+    triton_key()  # a hash of all Triton, which each worker would otherwise take again
     _forked_kernels[:] = sorted(kernels, key=lambda kernel: kernel[2].num_warps)  # slowest first
     workers = min(len(os.sched_getaffinity(0)), len(kernels))
     with multiprocessing.get_context("fork").Pool(workers, os.nice, (19,)) as pool:
