@@ -166,7 +166,8 @@ static void take_states(table *t, pm_buffers *b) {
     if (t->training) b->state_gradients = take_flow(t);
     for (int64_t index = 0, offset = 0; index < pm_model_blocks(t->model); index++) {
         const pm_state_spec state = pm_block_state(t->model, pm_model_kind_at(t->model, index));
-        float *decays = spreads ? take(t, state.recurrence_floats * FLOAT_BYTES) : NULL;
+        float *decays =
+            spreads && state.keeps_decay ? take(t, state.recurrence_floats * FLOAT_BYTES) : NULL;
         if (t->stages) {
             t->stages[index].block.state_offset = offset;
             t->stages[index].block.decays = decays;

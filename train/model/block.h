@@ -42,6 +42,7 @@ typedef struct {
 typedef struct {
     int64_t floats;
     int64_t recurrence_floats; // of those, in the part that pm_relay_recurrence passes on
+    bool keeps_decay;          // the block uses pm_kept_decay
 } pm_state_spec;
 
 // The block's time for one token, beside that of its weights' products; see pm_costs.

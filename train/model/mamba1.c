@@ -109,7 +109,7 @@ static pm_block_costs costs(const pm_model *model, bool is_gpu) {
 
 static pm_state_spec state(const pm_model *model) {
     const int64_t channels = model->mamba1.channels, scanned = channels * PM_STATES;
-    return (pm_state_spec){pm_convolution_floats(channels) + scanned, scanned};
+    return (pm_state_spec){pm_convolution_floats(channels) + scanned, scanned, .keeps_decay = true};
 }
 
 static void raise_limits(const pm_model *model, pm_limits *limits) {

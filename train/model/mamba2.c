@@ -138,7 +138,8 @@ static pm_block_costs costs(const pm_model *model, bool is_gpu) {
 
 static pm_state_spec state(const pm_model *model) {
     const int64_t scanned = ssd_state_floats(model);
-    return (pm_state_spec){pm_convolution_floats(xbc_columns(model)) + scanned, scanned};
+    return (pm_state_spec){pm_convolution_floats(xbc_columns(model)) + scanned, scanned,
+                           .keeps_decay = false};
 }
 
 static void raise_limits(const pm_model *model, pm_limits *limits) {

@@ -195,8 +195,9 @@ static bool add_weights(pm_settings *settings, const pm_mixture *mixture, pm_err
 static void add_shape(pm_settings *settings, const pm_model *model, bool from_init) {
     const pm_model published = pm_model_of(model->layers, model->width, model->vocabulary);
     const pm_shape_text shape = pm_model_shape(model), usual = pm_model_shape(&published);
-    if (from_init ? strcmp(model->type, published.type) != 0 : strcmp(shape.text, usual.text) != 0)
-        pm_settings_add(settings, "shape", "%s", shape.text);
+    const bool is_usual =
+        from_init ? strcmp(model->type, published.type) == 0 : strcmp(shape.text, usual.text) == 0;
+    pm_settings_add(settings, "shape", "%s", is_usual ? "none" : shape.text);
 }
 
 static bool add_model(pm_settings *settings, const pm_model *model, const pm_saved_model *init,
