@@ -70,6 +70,8 @@ static bool describe_losses(pm_corpus *corpus, pm_buffer *text, pm_error *err) {
          NULL},
         {PM_TALLY_LEFT_OUT_TOOLS, "warning: the chat template left out the tools of ",
          "conversation", "\n", NULL},
+        {PM_TALLY_QUOTED_ARGUMENTS, "warning: the chat template quoted the calls' arguments of ",
+         "message", " a second time; it wants them as objects, not as strings of JSON\n", NULL},
         {PM_TALLY_REJECTS, "rejected ", "record", " (see the table `rejects`):\n",
          pm_corpus_list_rejects},
         {PM_TALLY_PASSED_OVER, "passed over ", "file", " (see the table `passed_over`):\n",

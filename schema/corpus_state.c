@@ -28,6 +28,7 @@ const char *pm_tally_name(pm_tally tally) {
         [PM_TALLY_LEFT_OUT_CALLS] = "left_out_calls",
         [PM_TALLY_LEFT_OUT_REASONING] = "left_out_reasoning",
         [PM_TALLY_LEFT_OUT_TOOLS] = "left_out_tools",
+        [PM_TALLY_QUOTED_ARGUMENTS] = "quoted_arguments",
     };
     return names[tally];
 }

@@ -23,10 +23,11 @@ typedef enum {
     PM_TALLY_SPECIAL_SPELLINGS,
     PM_TALLY_TITLE_LINES, // above the headers of tables
     PM_TALLY_VALIDATION_DOCUMENTS,
-    PM_TALLY_LEFT_OUT_TEXTS, // these four by a chat template
+    PM_TALLY_LEFT_OUT_TEXTS, // these five by a chat template
     PM_TALLY_LEFT_OUT_CALLS,
     PM_TALLY_LEFT_OUT_REASONING,
     PM_TALLY_LEFT_OUT_TOOLS,
+    PM_TALLY_QUOTED_ARGUMENTS,
     PM_TALLY_KINDS,
 } pm_tally;
 

@@ -93,6 +93,8 @@ static bool try_out(pm_chat *chat, pm_error *err) {
     bool ok = trial && pm_conversation_add_text(trial, "user", pm_view_of("Hello"), err) &&
               pm_conversation_add_text(trial, "assistant", pm_view_of("Hello"), err) &&
               pm_conversation_find_ending(trial, &ending, err);
+    chat->open_ended = ok && ending.data && ending.size == 0;
+    if (chat->open_ended) ok = pm_conversation_find_ending(trial, &ending, err);
     if (ok && ending.size > 0) {
         chat->turn_end = pm_format(err, "%.*s", (int)ending.size, ending.data);
         ok = chat->turn_end != NULL;
@@ -132,6 +134,11 @@ void pm_chat_advise(const pm_chat *chat, const pm_tokenizer *tokenizer, char *ad
                        "the tokenizer lacks ChatML's markers, so other programs will print "
                        "<|im_end|> after each answer. Add --add-token '<|im_start|>' --add-token "
                        "'<|im_end|>' --eos-token '<|im_end|>'");
+    else if (!end && chat->open_ended)
+        (void)snprintf(
+            advice, room,
+            "the template puts no marker after the last answer, so the model is not "
+            "taught to stop there. Give --chat a copy that ends it with {{ eos_token }}");
     else if (end && !chat->ends_with_end_token)
         (void)snprintf(advice, room,
                        "an answer ends with %s, which is not the end token, so other programs "

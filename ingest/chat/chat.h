@@ -30,6 +30,7 @@ typedef struct {
     int32_t closing_id; // the end token that chatml puts after the last turn; else -1
     char *turn_end;     // what ends an answer; NULL if nothing does
     bool ends_with_end_token;
+    bool open_ended; // no marker ends an answer within its own turn
     time_t now;
 } pm_chat;
 

@@ -30,6 +30,7 @@ bool pm_conversation_read_record(pm_conversation *conversation, pm_json_tree *tr
 // How many messages lost each part on the way through the template; for tools, 0 or 1.
 typedef struct {
     int64_t texts, calls, reasoning, tools;
+    int64_t quoted_arguments; // were a string of JSON already, and were made one again
 } pm_left_out;
 
 typedef struct {
@@ -43,6 +44,6 @@ bool pm_conversation_encode(pm_conversation *conversation, pm_encoder *encoder, 
 // Appends the conversation and the opening of an answer, for a model to go on.
 bool pm_conversation_encode_prompt(pm_conversation *conversation, pm_encoder *encoder,
                                    pm_tokens *tokens, pm_error *err);
-// What the template adds after the last answer's text, as part of the target; empty if it raises
+// What the template adds after the last answer's text, as part of the target; NULL if it raises
 // an error. Valid until the conversation's next use.
 bool pm_conversation_find_ending(pm_conversation *conversation, pm_view *ending, pm_error *err);

@@ -220,7 +220,7 @@ static bool parse_arguments(reader *self, pm_datum *call) {
         pm_datum json = arguments->size > 0 ? *arguments : pm_datum_word("{}");
         if (!pm_parse_datum(self->conversation, json, &parsed, self->err)) return false;
         if (parsed.kind != PM_DATUM_OBJECT) return true;
-        self->message.bytes[PM_PART_ARGUMENTS] += parsed.size;
+        self->message.bytes[PM_PART_ARGUMENTS] += parsed.size > 0 ? json.size : 0;
         if (!pm_replace_member(self->conversation, &function, "arguments", parsed, self->err))
             return false;
         if (!inner.kind) *call = function;

@@ -90,6 +90,9 @@ static bool count_losses(pm_conversation *conversation, pm_left_out *left_out) {
                                        message->rendered[PM_PART_CONTENT] + TRIMMED_BYTES;
         left_out->calls += lacks(message, PM_PART_CALLS) || lacks(message, PM_PART_ARGUMENTS);
         left_out->reasoning += lacks(message, PM_PART_REASONING);
+        left_out->quoted_arguments +=
+            conversation->form < PM_FORM_OBJECTS && message->bytes[PM_PART_ARGUMENTS] > 0 &&
+            message->rendered[PM_PART_ARGUMENTS] > message->bytes[PM_PART_ARGUMENTS];
         misread |= (lost && message->forms[PM_FORM_TEXT].items != message->forms[0].items) ||
                    message->rendered[PM_PART_WRAPPING] > 0 ||
                    (lacks(message, PM_PART_ARGUMENTS) && !lacks(message, PM_PART_CALLS));

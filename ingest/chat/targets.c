@@ -30,6 +30,8 @@ typedef struct {
 } turn;
 
 static bool add_target(pm_conversation *conversation, size_t start, size_t end, pm_error *err) {
+    size_t count = conversation->target_count;
+    if (count > 0) start = PM_MAX(start, conversation->targets[count - 1].end);
     if (start >= end) return true;
     if (!pm_reserve(&conversation->targets, &conversation->target_capacity,
                     conversation->target_count + 1, sizeof(pm_target), err))
@@ -153,8 +155,8 @@ static size_t part_ways(pm_view prompt, pm_view answer, size_t shared) {
         if (opened) return (size_t)(opened - prompt.data);
     }
     // Two markers share their first bytes, and neither is to be cut in two.
-    for (size_t at = shared; at > 0 && prompt.data[at - 1] != '>'; at--) {
-        if (prompt.data[at - 1] == '<') return at - 1;
+    for (size_t at = shared; at > 0 && !strchr(">]", prompt.data[at - 1]); at--) {
+        if (strchr("<[", prompt.data[at - 1])) return at - 1;
     }
     while (shared > 0 && shared < answer.size && pm_continues_char((uint8_t)answer.data[shared]))
         shared--;
@@ -236,12 +238,25 @@ static size_t after_end_token(const finder *self, const turn *answer) {
     return found ? start + strlen(token) : 0;
 }
 
+// Others end a turn only as they begin the next, so the marker that follows is the answer's end.
+static size_t after_next_marker(const finder *self, const turn *answer) {
+    const pm_conversation *conversation = self->conversation;
+    if (!conversation->chat->open_ended || answer->end == conversation->rendering.size ||
+        answer->after->source)
+        return 0;
+    size_t end = answer->end + answer->after->size,
+           start = skip_spaces(self->text, answer->end, end);
+    const char *close = memchr(self->text + start, '>', end - start);
+    return close && self->text[start] == '<' ? (size_t)(close + 1 - self->text) : 0;
+}
+
 static bool add_answer(finder *self, const turn *answer) {
     const opening *found = find_opening(self, answer);
     if (!found) return false;
     size_t start = answer_start(self, answer, found);
     if (start == answer->start) start = answer_start(self, answer, &self->after_user);
     size_t end = PM_MAX(answer_end(self, answer), after_end_token(self, answer));
+    end = PM_MAX(end, after_next_marker(self, answer));
     for (const pm_stretch *stretch = answer->first; stretch < answer->after; stretch++) {
         if (is_foreign(self, answer, *stretch))
             return add_round_results(self, answer, (pm_target){start, end});
@@ -275,6 +290,15 @@ static bool check_turn(const finder *self, const turn *current) {
     return true;
 }
 
+// A template may hold the last answer back from its loop, and write it afterwards.
+static void claim_last_answer(const pm_conversation *conversation, turn *tail) {
+    int64_t last = (int64_t)conversation->count - 1;
+    if (tail->message >= 0 || tail->end < conversation->rendering.size) return;
+    for (const pm_stretch *stretch = tail->first; stretch < tail->after; stretch++) {
+        if (pm_message_of(stretch->source) == last) tail->message = last;
+    }
+}
+
 static bool take_turns(pm_conversation *conversation, pm_error *err) {
     const pm_rendering *rendering = &conversation->rendering;
     finder self = {conversation, rendering->text, .err = err};
@@ -285,6 +309,7 @@ static bool take_turns(pm_conversation *conversation, pm_error *err) {
         while (current.end < rendering->size &&
                pm_message_of(current.after->turn) == current.message)
             current.end += current.after++->size;
+        claim_last_answer(conversation, &current);
         bool learned = current.message >= 0 && conversation->messages[current.message].learned;
         if (!check_turn(&self, &current) || (learned && !add_answer(&self, &current))) return false;
     }

@@ -127,6 +127,7 @@ static bool keep_conversation(pm_worker *worker, pm_error *err) {
     tallies[PM_TALLY_LEFT_OUT_CALLS] += counts.left_out.calls;
     tallies[PM_TALLY_LEFT_OUT_REASONING] += counts.left_out.reasoning;
     tallies[PM_TALLY_LEFT_OUT_TOOLS] += counts.left_out.tools;
+    tallies[PM_TALLY_QUOTED_ARGUMENTS] += counts.left_out.quoted_arguments;
     return keep_document(worker, err);
 }
 

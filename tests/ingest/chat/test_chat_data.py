@@ -168,6 +168,9 @@ def test_the_users_text_stays_text_whatever_the_template_does(pm, expression):
         "{% macro all() %}{% for m in messages %}BODY{% endfor %}{% endmacro %}{{ all() }}",
         "{% set n = namespace(all='') %}{% for m in messages %}{% set one %}BODY{% endset %}"
         "{% set n.all = n.all + one %}{% endfor %}{{ n.all }}",
+        "{% set held = messages[-1].role == 'assistant' %}"
+        "{% for m in (messages[:-1] if held else messages) %}BODY{% endfor %}"
+        "{% if held %}{% set m = messages[-1] %}BODY{% endif %}",
     ],
 )
 def test_answers_are_found_however_the_template_loops(pm, loop):
@@ -175,6 +178,16 @@ def test_answers_are_found_however_the_template_loops(pm, loop):
     template += "{{ '[assistant]' if add_generation_prompt }}"
     record = {"messages": [turn("assistant", "Hello."), QUESTION, ANSWER]}
     assert one(pm, template, record)[1] == ["Hello.</s>", "At 06:10.</s>"]
+
+
+def test_an_end_that_the_next_turn_writes_is_learned(pm):
+    turns = "{% for m in messages %}{{ '</s>' if not loop.first }}<{{ m.role }}>{{ m.content }}"
+    turns += "{% endfor %}{{ '</s><assistant>' if add_generation_prompt else LAST }}"
+    record = {"messages": [QUESTION, ANSWER] * 2}
+    assert one(pm, turns.replace("LAST", "'</s>'"), record)[1] == ["At 06:10.</s>"] * 2
+    assert one(pm, turns.replace("LAST", "''"), record)[1] == ["At 06:10.</s>", "At 06:10."]
+    said = pm("ingest", "-o", "o.db", "chats.jsonl", "--chat", "chat.jinja").stderr
+    assert "no marker after the last answer" in said
 
 
 def test_the_template_gets_the_keys_that_it_reads_and_the_rest_are_listed(pm):
@@ -202,6 +215,13 @@ def test_what_the_template_leaves_out_is_counted(pm):
     assert "warning: the chat template left out the tool calls of 2 messages" in said
     summary = ingest_chats(pm, PLAIN, [with_call(None)]).summary
     assert [summary[f"left_out_{kind}"] for kind in kinds] == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("spelling, count", [("| tojson", 1), ("", 0)])
+def test_arguments_that_are_quoted_twice_are_counted(pm, spelling, count):
+    calls = "{% for c in m.tool_calls %}{{ c.function.arguments " + spelling + " }}{% endfor %}"
+    template = TAGGED.replace("{% endgeneration %}", calls + "{% endgeneration %}")
+    assert ingest_chats(pm, template, [with_call("")]).summary["quoted_arguments"] == count
 
 
 @pytest.mark.parametrize(

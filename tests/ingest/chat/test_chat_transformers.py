@@ -68,8 +68,11 @@ def bytes_pm(tmp_path_factory):
 
 
 def results(pm, template):
-    store = ingest_chats(pm, template, CONVERSATIONS.values(), "--on-error", "skip")
-    found = by_line(store)
+    try:
+        found = by_line(ingest_chats(pm, template, CONVERSATIONS.values(), "--on-error", "skip"))
+    except AssertionError as failure:
+        assert "every record was empty or rejected" in str(failure)
+        found = {}
     return {name: found.get(line) for line, name in enumerate(CONVERSATIONS, 1)}
 
 
