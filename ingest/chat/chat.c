@@ -85,16 +85,25 @@ static void find_tokens(const pm_tokenizer *tokenizer, json_object *config, pm_c
     }
 }
 
-// Renders one exchange, to learn how an answer ends, and to refuse at once what would be refused
-// for every record. A template may well raise an error at so plain a conversation.
+// One exchange, and perhaps a second question.
+static bool find_ending(pm_conversation *trial, size_t messages, pm_view *ending, pm_error *err) {
+    pm_conversation_clear(trial);
+    for (size_t i = 0; i < messages; i++) {
+        if (!pm_conversation_add_text(trial, i % 2 ? "assistant" : "user", pm_view_of("Hello"),
+                                      err))
+            return false;
+    }
+    return pm_conversation_find_ending(trial, ending, err);
+}
+
+// Learns how an answer ends, and refuses at once what would be refused for every record. A template
+// may well raise an error at so plain a conversation.
 static bool try_out(pm_chat *chat, pm_error *err) {
     pm_conversation *trial = pm_conversation_new(chat, err);
     pm_view ending = {0};
-    bool ok = trial && pm_conversation_add_text(trial, "user", pm_view_of("Hello"), err) &&
-              pm_conversation_add_text(trial, "assistant", pm_view_of("Hello"), err) &&
-              pm_conversation_find_ending(trial, &ending, err);
+    bool ok = trial && find_ending(trial, 3, &ending, err);
     chat->open_ended = ok && ending.data && ending.size == 0;
-    if (chat->open_ended) ok = pm_conversation_find_ending(trial, &ending, err);
+    ok = ok && find_ending(trial, 2, &ending, err);
     if (ok && ending.size > 0) {
         chat->turn_end = pm_format(err, "%.*s", (int)ending.size, ending.data);
         ok = chat->turn_end != NULL;

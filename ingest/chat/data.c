@@ -114,7 +114,7 @@ bool pm_parse_datum(pm_conversation *conversation, pm_datum text, pm_datum *datu
     pm_json_tree *tree = &conversation->inner_tree;
     char *copy = copy_text(conversation, text.text, text.size, err);
     if (!copy) return false;
-    *datum = (pm_datum){PM_DATUM_ABSENT};
+    *datum = pm_datum_absent();
     size_t position = strspn(copy, " \t\r\n");
     if (!pm_json_tree_parse(tree, copy, text.size, &position, err)) return pm_is_record_fault(err);
     if (position + strspn(copy + position, " \t\r\n") < text.size) return true;

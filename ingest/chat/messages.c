@@ -1,35 +1,15 @@
 // Reads messages as OpenAI and ShareGPT write them, into the form that chat templates expect.
 #include <strings.h>
 
-#include "ingest/chat/conversation_private.h"
+#include "ingest/chat/message_reader.h"
 #include "ingest/records/fields.h"
 
 static const char assistant[] = "assistant", system_role[] = "system";
 
-// A message as it is being read.
-typedef struct {
-    pm_conversation *conversation;
-    pm_json_tree *tree;
-    pm_node *node;
-    size_t number; // in its list, for messages
-    pm_message message;
-    pm_datum content, text, calls; // absent if it has none; `text` is the content as one string
-    pm_error *err;
-} reader;
-
-static uint32_t source(const reader *self, pm_message_part part) {
-    return pm_source_of(self->conversation->count, part);
-}
-
-static pm_node *member(const reader *self, pm_node *object, const char *key) {
-    pm_node *node = pm_node_member(self->tree, object, pm_view_of(key));
-    return node && node->type != PM_NODE_NULL ? node : NULL;
-}
-
-static pm_node *either_member(const reader *self, pm_node *object, const char *key,
+static pm_node *either_member(const pm_message_reader *self, pm_node *object, const char *key,
                               const char *other_key) {
-    pm_node *node = member(self, object, key);
-    return node ? node : member(self, object, other_key);
+    pm_node *node = pm_given_member(self, object, key);
+    return node ? node : pm_given_member(self, object, other_key);
 }
 
 // ---- Roles
@@ -64,7 +44,7 @@ static pm_datum usual_role(pm_datum role, bool built_in) {
 }
 
 // OpenAI's `weight`, and axolotl's `train`.
-static bool read_weight(reader *self) {
+static bool read_weight(pm_message_reader *self) {
     pm_node *node = either_member(self, self->node, "weight", "train");
     pm_datum weight;
     if (!node) return true;
@@ -81,17 +61,17 @@ static bool read_weight(reader *self) {
 
 // ---- Contents
 
-static bool read_part(reader *self, pm_node *node, pm_datum *part) {
+static bool read_part(pm_message_reader *self, pm_node *node, pm_datum *part) {
     pm_node *text = either_member(self, node, "text", "value");
-    pm_node *string = text ? text : member(self, node, "thinking");
+    pm_node *string = text ? text : pm_given_member(self, node, "thinking");
     if (!string || string->type != PM_NODE_STRING)
         return pm_fail_record(self->err, "the content of message %zu has a part that is not text",
                               self->number);
-    member(self, node, "type");
+    pm_given_member(self, node, "type");
     pm_message_part kind = text ? PM_PART_CONTENT : PM_PART_REASONING;
     pm_datum type = pm_datum_word("type"), key = pm_datum_word(text ? "text" : "thinking");
-    pm_datum value = pm_read_string(self->tree, string, source(self, kind));
-    type.source = source(self, PM_PART_WRAPPING);
+    pm_datum value = pm_read_string(self->tree, string, pm_part_source(self, kind));
+    type.source = pm_part_source(self, PM_PART_WRAPPING);
     pm_members members;
     if (!pm_members_start(self->conversation, &members, 2, self->err)) return false;
     pm_members_put(&members, type, key);
@@ -101,7 +81,7 @@ static bool read_part(reader *self, pm_node *node, pm_datum *part) {
     return true;
 }
 
-static bool read_parts(reader *self, pm_node *list) {
+static bool read_parts(pm_message_reader *self, pm_node *list) {
     pm_arena *arena = &self->conversation->arena;
     pm_datum *parts = pm_arena_take(arena, list->nodes * sizeof *parts, self->err);
     size_t count = 0, size = 0;
@@ -117,17 +97,18 @@ static bool read_parts(reader *self, pm_node *list) {
         size += text.size;
     }
     self->content = pm_datum_items(PM_DATUM_LIST, parts, count);
-    self->text = pm_datum_text(joined, size, source(self, PM_PART_CONTENT));
+    self->text = pm_datum_text(joined, size, pm_part_source(self, PM_PART_CONTENT));
     return true;
 }
 
-static bool read_content(reader *self) {
+static bool read_content(pm_message_reader *self) {
     pm_node *node = either_member(self, self->node, "content", "value");
-    uint32_t label = source(self, PM_PART_CONTENT);
+    uint32_t label = pm_part_source(self, PM_PART_CONTENT);
     self->text = pm_datum_text("", 0, label);
     if (!node) {
         if (pm_node_member(self->tree, self->node, pm_view_of("content")))
-            self->content = (pm_datum){PM_DATUM_NONE, .source = source(self, PM_PART_WRAPPING)};
+            self->content =
+                (pm_datum){PM_DATUM_NONE, .source = pm_part_source(self, PM_PART_WRAPPING)};
         return true;
     }
     bool has_parts = node->type == PM_NODE_LIST &&
@@ -144,92 +125,6 @@ static bool read_content(reader *self) {
     return true;
 }
 
-// ---- Tool calls
-
-static pm_datum *copy_items(reader *self, const pm_datum *items, size_t count) {
-    pm_datum *copy = pm_arena_take(&self->conversation->arena, count * sizeof *copy, self->err);
-    return copy ? memcpy(copy, items, count * sizeof *copy) : NULL;
-}
-
-// Makes calls of {"name": ..., "arguments": ...}, or of a list of such. Anything else gives none.
-static bool wrap_calls(reader *self, pm_datum functions) {
-    bool is_list = functions.kind == PM_DATUM_LIST;
-    size_t count = is_list ? functions.size : 1;
-    pm_datum *calls = copy_items(self, is_list ? functions.items : &functions, count);
-    if (!calls) return false;
-    for (pm_datum *call = calls; call < calls + count; call++) {
-        pm_members members;
-        if (!pm_datum_member(*call, pm_datum_word("name")).kind) return true;
-        if (!pm_members_start(self->conversation, &members, 2, self->err) ||
-            (!pm_datum_member(*call, pm_datum_word("arguments")).kind &&
-             !pm_replace_member(self->conversation, call, "arguments",
-                                pm_members_object(&members, call->source), self->err)))
-            return false;
-        pm_members_put(&members, pm_datum_word("type"), pm_datum_word("function"));
-        pm_members_put(&members, pm_datum_word("function"), *call);
-        *call = pm_members_object(&members, call->source);
-    }
-    if (count > 0) self->calls = pm_datum_items(PM_DATUM_LIST, calls, count);
-    return true;
-}
-
-// ShareGPT's call is a turn of JSON. It stays the answer's text unless the template spells calls.
-static bool read_sharegpt_call(reader *self) {
-    const pm_template *template = pm_conversation_template(self->conversation);
-    if (self->conversation->chat->built_in ||
-        !pm_template_has_key(template, pm_datum_word("tool_calls")))
-        return true;
-    pm_datum functions, json = self->text;
-    json.source = source(self, PM_PART_CALLS);
-    if (!pm_parse_datum(self->conversation, json, &functions, self->err) ||
-        !wrap_calls(self, functions))
-        return false;
-    if (!self->calls.kind) return true;
-    self->text.size = 0;
-    self->content = self->text;
-    self->message.bytes[PM_PART_CONTENT] = 0;
-    return true;
-}
-
-static bool read_calls(reader *self) {
-    pm_node *list = member(self, self->node, "tool_calls");
-    pm_node *node = list ? list : member(self, self->node, "function_call");
-    pm_datum calls;
-    if (!node) return true;
-    if (!pm_read_datum(self->conversation, self->tree, node, source(self, PM_PART_CALLS), &calls,
-                       self->err) ||
-        (calls.kind == PM_DATUM_TEXT &&
-         !pm_parse_datum(self->conversation, calls, &calls, self->err)))
-        return false;
-    if (list && calls.kind == PM_DATUM_LIST) self->calls = calls;
-    if (!list && !wrap_calls(self, calls)) return false;
-    return self->calls.kind || pm_fail_record(self->err, "message %zu has %s", self->number,
-                                              list ? "\"tool_calls\" that are not a list"
-                                                   : "a \"function_call\" with no name");
-}
-
-// OpenAI writes a call's arguments as a string of JSON, and many templates want the object. Gives
-// the string a label of its own, in place, and makes `*call` a copy that has the object.
-static bool parse_arguments(reader *self, pm_datum *call) {
-    pm_datum inner = pm_datum_member(*call, pm_datum_word("function")), parsed;
-    pm_datum function = inner.kind ? inner : *call;
-    for (size_t i = 0; function.kind == PM_DATUM_OBJECT && i < function.size; i++) {
-        pm_datum *arguments = (pm_datum *)&function.items[2 * i + 1];
-        if (!pm_datum_is(arguments[-1], "arguments") || arguments->kind != PM_DATUM_TEXT) continue;
-        arguments->source = source(self, PM_PART_ARGUMENTS);
-        pm_datum json = arguments->size > 0 ? *arguments : pm_datum_word("{}");
-        if (!pm_parse_datum(self->conversation, json, &parsed, self->err)) return false;
-        if (parsed.kind != PM_DATUM_OBJECT) return true;
-        self->message.bytes[PM_PART_ARGUMENTS] += parsed.size > 0 ? json.size : 0;
-        if (!pm_replace_member(self->conversation, &function, "arguments", parsed, self->err))
-            return false;
-        if (!inner.kind) *call = function;
-        return !inner.kind ||
-               pm_replace_member(self->conversation, call, "function", function, self->err);
-    }
-    return true;
-}
-
 // ---- Messages
 
 static bool is_any_of(pm_datum key, const char *const *words) {
@@ -238,17 +133,17 @@ static bool is_any_of(pm_datum key, const char *const *words) {
 }
 
 // Keys that are null count as missing: tables give them to every message if one has them.
-static bool read_other_keys(reader *self, pm_members *members) {
+static bool read_other_keys(pm_message_reader *self, pm_members *members) {
     static const char *const reasoning[] = {"reasoning_content", "thinking", "reasoning", NULL};
     const pm_template *template = pm_conversation_template(self->conversation);
     for (pm_node *name = self->node + 1; name < pm_node_after(self->node);
          name = pm_node_after(name + 1)) {
         pm_node *node = name + 1;
         if (node->used || node->type == PM_NODE_NULL) continue;
-        pm_datum key = pm_read_string(self->tree, name, source(self, PM_PART_OTHER)), value;
+        pm_datum key = pm_read_string(self->tree, name, pm_part_source(self, PM_PART_OTHER)), value;
         if (pm_datum_member(pm_members_object(members, 0), key).kind) continue;
         pm_message_part part = is_any_of(key, reasoning) ? PM_PART_REASONING : PM_PART_OTHER;
-        if (!pm_read_datum(self->conversation, self->tree, node, source(self, part), &value,
+        if (!pm_read_datum(self->conversation, self->tree, node, pm_part_source(self, part), &value,
                            self->err))
             return false;
         pm_members_put(members, key, value);
@@ -259,7 +154,7 @@ static bool read_other_keys(reader *self, pm_members *members) {
 }
 
 // A form that changes nothing shares its members with the one before.
-static bool make_forms(reader *self) {
+static bool make_forms(pm_message_reader *self) {
     pm_conversation *conversation = self->conversation;
     pm_datum *forms = self->message.forms;
     pm_members members;
@@ -270,7 +165,7 @@ static bool make_forms(reader *self) {
     if (self->content.kind) pm_members_put(&members, pm_datum_word("content"), self->content);
     if (self->calls.kind) pm_members_put(&members, pm_datum_word("tool_calls"), self->calls);
     if (self->node && !read_other_keys(self, &members)) return false;
-    forms[PM_FORM_AS_GIVEN] = pm_members_object(&members, source(self, PM_PART_OTHER));
+    forms[PM_FORM_AS_GIVEN] = pm_members_object(&members, pm_part_source(self, PM_PART_OTHER));
     forms[PM_FORM_TEXT] = forms[PM_FORM_AS_GIVEN];
     if (self->content.kind != self->text.kind &&
         !pm_replace_member(conversation, &forms[PM_FORM_TEXT], "content", self->text, self->err))
@@ -278,16 +173,10 @@ static bool make_forms(reader *self) {
     forms[PM_FORM_OBJECTS] = forms[PM_FORM_TEXT];
     if (self->calls.size == 0) return true;
     self->message.bytes[PM_PART_CALLS] = 1;
-    pm_datum *calls = copy_items(self, self->calls.items, self->calls.size);
-    for (size_t i = 0; calls && i < self->calls.size; i++) {
-        if (!parse_arguments(self, &calls[i])) return false;
-    }
-    return calls &&
-           pm_replace_member(conversation, &forms[PM_FORM_OBJECTS], "tool_calls",
-                             pm_datum_items(PM_DATUM_LIST, calls, self->calls.size), self->err);
+    return pm_parse_arguments(self, &forms[PM_FORM_OBJECTS]);
 }
 
-static bool keep_message(reader *self) {
+static bool keep_message(pm_message_reader *self) {
     pm_conversation *conversation = self->conversation;
     pm_message *message = &self->message;
     message->answer = pm_datum_is(message->role, assistant);
@@ -310,15 +199,15 @@ static bool open_with_system(pm_conversation *conversation, pm_datum first_role,
 
 bool pm_conversation_add_text(pm_conversation *conversation, const char *role, pm_view text,
                               pm_error *err) {
-    reader self = {conversation, .message = {.role = pm_datum_word(role)}, .err = err};
+    pm_message_reader self = {conversation, .message = {.role = pm_datum_word(role)}, .err = err};
     if (!open_with_system(conversation, self.message.role, err)) return false;
-    self.content = self.text =
-        pm_datum_text(text.size ? text.data : "", text.size, source(&self, PM_PART_CONTENT));
+    self.content = self.text = pm_datum_text(text.size ? text.data : "", text.size,
+                                             pm_part_source(&self, PM_PART_CONTENT));
     self.message.bytes[PM_PART_CONTENT] = text.size;
     return keep_message(&self);
 }
 
-static bool fail_incomplete(const reader *self) {
+static bool fail_incomplete(const pm_message_reader *self) {
     if (pm_node_member(self->tree, self->node, pm_view_of("content")) && self->message.role.kind)
         return pm_fail_record(self->err, "the content of message %zu is null, not text",
                               self->number);
@@ -329,7 +218,7 @@ static bool fail_incomplete(const reader *self) {
                           pm_take_census(self->tree, self->node, pm_view_of("")).list);
 }
 
-static bool read_message(reader *self) {
+static bool read_message(pm_message_reader *self) {
     if (self->node->type != PM_NODE_OBJECT)
         return pm_fail_record(self->err,
                               "message %zu is %s, not an object with a role and a content",
@@ -339,8 +228,8 @@ static bool read_message(reader *self) {
     pm_datum spelled = pm_read_string(self->tree, speaker, PM_SOURCE_VARIABLE);
     self->message.role = usual_role(spelled, self->conversation->chat->built_in);
     if (!open_with_system(self->conversation, self->message.role, self->err) ||
-        !read_weight(self) || !read_content(self) || !read_calls(self) ||
-        (pm_datum_is(spelled, "function_call") && !read_sharegpt_call(self)))
+        !read_weight(self) || !read_content(self) || !pm_read_calls(self) ||
+        (pm_datum_is(spelled, "function_call") && !pm_read_sharegpt_call(self)))
         return false;
     if (self->content.kind <= PM_DATUM_NONE && self->calls.size == 0) return fail_incomplete(self);
     return keep_message(self);
@@ -352,7 +241,8 @@ bool pm_conversation_add_messages(pm_conversation *conversation, pm_json_tree *t
         return pm_fail_record(err, "the messages are %s, not a list", pm_node_describe(list));
     size_t number = 0;
     for (pm_node *node = list + 1; node < pm_node_after(list); node = pm_node_after(node)) {
-        reader self = {conversation, tree, node, ++number, {.masked = !learned}, .err = err};
+        pm_message_reader self = {conversation,         tree,      node, ++number,
+                                  {.masked = !learned}, .err = err};
         if (!read_message(&self)) return false;
     }
     return true;

@@ -12,8 +12,8 @@ const pm_template *pm_conversation_template(const pm_conversation *conversation)
 static void put_own_variables(const pm_chat *chat, bool open_answer, pm_members *variables) {
     pm_members_put(variables, pm_datum_word("add_generation_prompt"),
                    pm_datum_boolean(open_answer));
-    pm_members_put(variables, pm_datum_word("tools"), (pm_datum){.kind = PM_DATUM_NONE});
-    pm_members_put(variables, pm_datum_word("documents"), (pm_datum){.kind = PM_DATUM_NONE});
+    pm_members_put(variables, pm_datum_word("tools"), pm_datum_none());
+    pm_members_put(variables, pm_datum_word("documents"), pm_datum_none());
     for (size_t i = 0; i < PM_CHAT_TOKENS; i++) {
         if (!chat->tokens[i]) continue;
         pm_datum token = pm_datum_word(chat->tokens[i]);

@@ -16,7 +16,7 @@ static bool read_structure(pm_conversation *conversation, pm_json_tree *tree, pm
                            const char *key, pm_datum_kind kind, pm_datum *value, pm_error *err) {
     pm_node *node = pm_node_member(tree, record, pm_view_of(key));
     uint32_t source = kind == PM_DATUM_LIST ? PM_SOURCE_TOOLS : PM_SOURCE_VARIABLE;
-    *value = (pm_datum){PM_DATUM_ABSENT};
+    *value = pm_datum_absent();
     if (!node || node->type == PM_NODE_NULL || (node->type == PM_NODE_STRING && node->size == 0))
         return true;
     if (!pm_read_datum(conversation, tree, node, source, value, err) ||

@@ -1,13 +1,9 @@
-#include "ingest/documents/worker.h"
-
 #include <stdlib.h>
 
 #include "common/utf8.h"
-#include "ingest/chat/conversation.h"
 #include "ingest/documents/ids.h"
-#include "ingest/documents/text.h"
+#include "ingest/documents/worker_private.h"
 #include "ingest/records/cutters.h"
-#include "ingest/records/fields.h"
 #include "ingest/records/table.h"
 #include "ingest/sources/charset.h"
 #include "schema/blobs.h"
@@ -15,21 +11,6 @@
 // After a batch of this size the scratch space is given back, so that one huge record on each
 // thread does not add up.
 enum { HUGE_BATCH_BYTES = 8 * PM_BATCH_BYTES };
-
-struct pm_worker {
-    const pm_document_rules *rules;
-    pm_wanted_fields wanted;
-    pm_record_batch *batch;
-    int64_t line;
-
-    pm_encoder *encoder;
-    pm_json_tree tree;
-    pm_field_values values;
-    pm_conversation *conversation;
-    pm_tokens tokens;
-    pm_joined_text prompt, text;
-    pm_buffer mask, starts, mended;
-};
 
 pm_worker *pm_worker_new(const pm_document_rules *rules, pm_error *err) {
     pm_worker *worker = pm_allocate(1, sizeof *worker, err);
@@ -58,7 +39,7 @@ void pm_worker_free(pm_worker *worker) {
 
 // ---- Documents
 
-static bool count_empty(pm_worker *worker) {
+bool pm_worker_count_empty(pm_worker *worker) {
     worker->batch->tallies[PM_TALLY_EMPTY]++;
     return true;
 }
@@ -66,7 +47,7 @@ static bool count_empty(pm_worker *worker) {
 // Adds `length` of `tokens` to the batch. `mask` is empty, or has a byte for each token.
 static bool keep_tokens(pm_worker *worker, size_t first, size_t length, pm_error *err) {
     pm_record_batch *batch = worker->batch;
-    if (length == 0) return count_empty(worker);
+    if (length == 0) return pm_worker_count_empty(worker);
     const int32_t *ids = worker->tokens.ids + first;
     int token_bytes = pm_token_bytes(worker->rules->record.vocab_size);
     bool masked = worker->mask.size > 0 && memchr(worker->mask.data + first, 0, length);
@@ -89,15 +70,14 @@ static bool keep_tokens(pm_worker *worker, size_t first, size_t length, pm_error
     return true;
 }
 
-// For what the encoder has just made.
-static bool keep_document(pm_worker *worker, pm_error *err) {
+bool pm_worker_keep_document(pm_worker *worker, pm_error *err) {
     worker->batch->tallies[PM_TALLY_SPECIAL_SPELLINGS] += pm_encoder_take_specials(worker->encoder);
     return keep_tokens(worker, 0, worker->tokens.count, err);
 }
 
 // `prompt` may be NULL.
 static bool add_text(pm_worker *worker, const pm_view *prompt, pm_view text, pm_error *err) {
-    if (text.size == 0) return count_empty(worker);
+    if (text.size == 0) return pm_worker_count_empty(worker);
     if (!worker->encoder)
         return pm_fail_record(err,
                               "this is text, but --vocab-size takes only ids. Give --tokenizer.");
@@ -105,7 +85,7 @@ static bool add_text(pm_worker *worker, const pm_view *prompt, pm_view text, pm_
         (int64_t)(text.size + (prompt ? prompt->size : 0));
     return pm_encode_document(worker->rules, worker->encoder, prompt, text, &worker->tokens,
                               &worker->mask, err) &&
-           keep_document(worker, err);
+           pm_worker_keep_document(worker, err);
 }
 
 // Adds to the prompt or the text, whichever the wanted field `which` is a part of.
@@ -115,33 +95,8 @@ static bool join_part(pm_worker *worker, size_t which, pm_view part, pm_error *e
                         err);
 }
 
-static bool keep_conversation(pm_worker *worker, pm_error *err) {
-    pm_conversation_counts counts;
-    int64_t *tallies = worker->batch->tallies;
-    worker->tokens.count = worker->mask.size = 0;
-    if (!pm_conversation_encode(worker->conversation, worker->encoder, &worker->tokens,
-                                &worker->mask, &counts, err))
-        return false;
-    tallies[PM_TALLY_TEXT_BYTES] += counts.text_bytes;
-    tallies[PM_TALLY_LEFT_OUT_TEXTS] += counts.left_out.texts;
-    tallies[PM_TALLY_LEFT_OUT_CALLS] += counts.left_out.calls;
-    tallies[PM_TALLY_LEFT_OUT_REASONING] += counts.left_out.reasoning;
-    tallies[PM_TALLY_LEFT_OUT_TOOLS] += counts.left_out.tools;
-    tallies[PM_TALLY_QUOTED_ARGUMENTS] += counts.left_out.quoted_arguments;
-    return keep_document(worker, err);
-}
-
-static bool add_exchange(pm_worker *worker, pm_error *err) {
-    pm_conversation *conversation = worker->conversation;
-    if (worker->text.text.size == 0) return count_empty(worker);
-    pm_conversation_clear(conversation);
-    return pm_conversation_add_text(conversation, "user", worker->prompt.text, err) &&
-           pm_conversation_add_text(conversation, "assistant", worker->text.text, err) &&
-           keep_conversation(worker, err);
-}
-
 static bool add_joined(pm_worker *worker, pm_error *err) {
-    if (worker->conversation) return add_exchange(worker, err);
+    if (worker->conversation) return pm_worker_add_exchange(worker, err);
     const pm_view *prompt = worker->wanted.prompt_count > 0 ? &worker->prompt.text : NULL;
     return add_text(worker, prompt, worker->text.text, err);
 }
@@ -150,7 +105,7 @@ static bool add_joined(pm_worker *worker, pm_error *err) {
 
 static bool add_ids(pm_worker *worker, pm_node *record, pm_node *list, pm_error *err) {
     const pm_document_rules *rules = worker->rules;
-    if (list->type == PM_NODE_NULL) return count_empty(worker);
+    if (list->type == PM_NODE_NULL) return pm_worker_count_empty(worker);
     if (!rules->settings->tokenizer && rules->settings->vocab_size == 0)
         return pm_fail_record(err, "the record holds token ids. Give the --tokenizer that made "
                                    "them, or --vocab-size; or name its text with --field.");
@@ -167,8 +122,8 @@ static bool add_ids(pm_worker *worker, pm_node *record, pm_node *list, pm_error 
     return keep_tokens(worker, first, count - first, err);
 }
 
-static bool read_text(pm_worker *worker, pm_node *node, const char *path, pm_view *text,
-                      pm_error *err) {
+bool pm_worker_read_text(pm_worker *worker, pm_node *node, const char *path, pm_view *text,
+                         pm_error *err) {
     *text = node->type == PM_NODE_STRING ? pm_node_text(&worker->tree, node) : pm_view_of("");
     if (node->type == PM_NODE_STRING || node->type == PM_NODE_NULL) return true;
     const char *advice = "";
@@ -179,33 +134,32 @@ static bool read_text(pm_worker *worker, pm_node *node, const char *path, pm_vie
                           advice);
 }
 
-static bool find_wanted(pm_worker *worker, pm_node *record, size_t which, pm_error *err) {
+bool pm_worker_find_wanted(pm_worker *worker, pm_node *record, size_t which, pm_error *err) {
     return pm_find_field(&worker->tree, record, worker->wanted.names[which],
                          worker->wanted.options[which], &worker->values, err);
 }
 
 static bool add_field_values(pm_worker *worker, pm_node *record, pm_error *err) {
-    if (!find_wanted(worker, record, 0, err)) return false;
-    if (worker->values.count == 0) return count_empty(worker);
+    if (!pm_worker_find_wanted(worker, record, 0, err)) return false;
+    if (worker->values.count == 0) return pm_worker_count_empty(worker);
     for (size_t i = 0; i < worker->values.count; i++) {
         pm_node *node = worker->values.nodes[i];
         pm_view text;
         bool ok = false;
         if (node->type == PM_NODE_LIST && node->nodes == 1)
-            ok = count_empty(worker);
+            ok = pm_worker_count_empty(worker);
         else if (node->type == PM_NODE_LIST && node[1].type == PM_NODE_NUMBER)
             ok = add_ids(worker, NULL, node, err);
         else
-            ok = read_text(worker, node, worker->wanted.names[0], &text, err) &&
+            ok = pm_worker_read_text(worker, node, worker->wanted.names[0], &text, err) &&
                  add_text(worker, NULL, text, err);
         if (!ok) return false;
     }
     return true;
 }
 
-// Joins the wanted fields from `first` up to `end`. Of several, a record may lack all but one.
-static bool join_fields(pm_worker *worker, pm_node *record, size_t first, size_t end,
-                        pm_error *err) {
+bool pm_worker_join_fields(pm_worker *worker, pm_node *record, size_t first, size_t end,
+                           pm_error *err) {
     const pm_wanted_fields *wanted = &worker->wanted;
     const pm_field_values *values = &worker->values;
     bool repeats = end - first > 1, found = false;
@@ -219,113 +173,28 @@ static bool join_fields(pm_worker *worker, pm_node *record, size_t first, size_t
                                   values->count, option);
         for (size_t i = 0; i < values->count; i++) {
             pm_view part;
-            if (!read_text(worker, values->nodes[i], path, &part, err) ||
+            if (!pm_worker_read_text(worker, values->nodes[i], path, &part, err) ||
                 !join_part(worker, which, part, err))
                 return false;
             found = true;
         }
     }
-    return found || first == end || find_wanted(worker, record, first, err);
+    return found || first == end || pm_worker_find_wanted(worker, record, first, err);
 }
 
 // Fills the worker's `prompt` and `text`.
 static bool read_joined(pm_worker *worker, pm_node *record, pm_error *err) {
     const pm_wanted_fields *wanted = &worker->wanted;
     worker->prompt.text.size = worker->text.text.size = 0;
-    return join_fields(worker, record, 0, wanted->prompt_count, err) &&
-           join_fields(worker, record, wanted->prompt_count, wanted->count, err);
-}
-
-// ---- Conversations
-
-static pm_node *member(pm_worker *worker, pm_node *record, const char *key) {
-    return pm_node_member(&worker->tree, record, pm_view_of(key));
-}
-
-static bool start_conversation(pm_worker *worker, pm_node *record, pm_error *err) {
-    pm_conversation_clear(worker->conversation);
-    return pm_conversation_read_record(worker->conversation, &worker->tree, record, err);
-}
-
-static bool add_conversation(pm_worker *worker, pm_node *record, pm_node *list, pm_error *err) {
-    if (list->type == PM_NODE_NULL) return count_empty(worker);
-    return start_conversation(worker, record, err) &&
-           pm_conversation_add_messages(worker->conversation, &worker->tree, list, true, err) &&
-           keep_conversation(worker, err);
-}
-
-// The prompt or the completion: a list of messages, or else a text.
-typedef struct {
-    pm_node *messages;
-    pm_view text;
-} pair_side;
-
-static bool add_pair(pm_worker *worker, pm_node *record, const pair_side sides[2], pm_error *err) {
-    if (sides[1].messages ? sides[1].messages->nodes == 1 : sides[1].text.size == 0)
-        return count_empty(worker);
-    bool ok = start_conversation(worker, record, err);
-    for (size_t i = 0; ok && i < 2; i++)
-        ok = sides[i].messages
-                 ? pm_conversation_add_messages(worker->conversation, &worker->tree,
-                                                sides[i].messages, i == 1, err)
-                 : pm_conversation_add_text(worker->conversation, i == 1 ? "assistant" : "user",
-                                            sides[i].text, err);
-    return ok && keep_conversation(worker, err);
-}
-
-static bool add_named_pair(pm_worker *worker, pm_node *record, pm_error *err) {
-    const size_t bounds[] = {0, worker->wanted.prompt_count, worker->wanted.count};
-    pair_side sides[2] = {{0}};
-    worker->prompt.text.size = worker->text.text.size = 0;
-    for (size_t i = 0; i < 2; i++) {
-        bool single = bounds[i + 1] - bounds[i] == 1;
-        if (single && !find_wanted(worker, record, bounds[i], err)) return false;
-        if (single && worker->values.count == 1 && worker->values.nodes[0]->type == PM_NODE_LIST)
-            sides[i].messages = worker->values.nodes[0];
-        else if (!join_fields(worker, record, bounds[i], bounds[i + 1], err))
-            return false;
-    }
-    sides[0].text = worker->prompt.text;
-    sides[1].text = worker->text.text;
-    return add_pair(worker, record, sides, err);
-}
-
-static bool add_usual_pair(pm_worker *worker, pm_node *record, pm_error *err) {
-    static const char *const names[] = {PM_PROMPT_FIELD, PM_COMPLETION_FIELD};
-    pair_side sides[2] = {{0}};
-    for (size_t i = 0; i < 2; i++) {
-        pm_node *node = member(worker, record, names[i]);
-        if (node->type == PM_NODE_LIST)
-            sides[i].messages = node;
-        else if (!read_text(worker, node, names[i], &sides[i].text, err))
-            return false;
-    }
-    return add_pair(worker, record, sides, err);
-}
-
-static bool add_conversations(pm_worker *worker, pm_node *record, pm_error *err) {
-    if (worker->wanted.prompt_count > 0) return add_named_pair(worker, record, err);
-    if (worker->rules->settings->fields.count == 0) {
-        pm_node *messages = member(worker, record, PM_MESSAGES_FIELD);
-        if (messages && messages->type != PM_NODE_NULL)
-            return add_conversation(worker, record, messages, err);
-        pm_node *sharegpt = member(worker, record, PM_SHAREGPT_FIELD);
-        if (sharegpt) return add_conversation(worker, record, sharegpt, err);
-        if (member(worker, record, PM_PROMPT_FIELD) && member(worker, record, PM_COMPLETION_FIELD))
-            return add_usual_pair(worker, record, err);
-    }
-    if (!find_wanted(worker, record, 0, err)) return false;
-    for (size_t i = 0; i < worker->values.count; i++) {
-        if (!add_conversation(worker, record, worker->values.nodes[i], err)) return false;
-    }
-    return true;
+    return pm_worker_join_fields(worker, record, 0, wanted->prompt_count, err) &&
+           pm_worker_join_fields(worker, record, wanted->prompt_count, wanted->count, err);
 }
 
 // ---- Records of any format
 
 static bool add_json_record(pm_worker *worker, pm_node *record, pm_error *err) {
     const pm_ingest_settings *settings = worker->rules->settings;
-    if (settings->chat_style) return add_conversations(worker, record, err);
+    if (settings->chat_style) return pm_worker_add_conversations(worker, record, err);
     if (worker->wanted.count > 1)
         return read_joined(worker, record, err) && add_joined(worker, err);
     if (record->type == PM_NODE_STRING && settings->fields.count == 0)
@@ -394,7 +263,7 @@ static bool add_row(pm_worker *worker, char *row, size_t size, pm_error *err) {
     size_t count = worker->wanted.count;
     bool blank = false;
     if (!pm_read_row(row, size, &worker->batch->table, count, cells, &blank, err)) return false;
-    if (blank) return count_empty(worker);
+    if (blank) return pm_worker_count_empty(worker);
     worker->prompt.text.size = worker->text.text.size = 0;
     for (size_t which = 0; which < count; which++) {
         if (!join_part(worker, which, cells[which], err)) return false;

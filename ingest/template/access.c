@@ -11,7 +11,7 @@ pm_datum jinja_lookup(jinja *vm, pm_datum object, pm_datum key) {
     for (size_t i = 0; i < object.size; i++) {
         if (jinja_equal(vm, object.items[2 * i], key)) return object.items[2 * i + 1];
     }
-    return (pm_datum){PM_DATUM_ABSENT};
+    return pm_datum_absent();
 }
 
 static pm_datum loop_attribute(jinja *vm, const jinja_loop *loop, pm_datum name) {
@@ -38,7 +38,7 @@ static pm_datum own_attribute(jinja *vm, pm_datum holder, pm_datum name) {
                             name);
     }
     const jinja_builtin *method = jinja_find_method(vm, holder, name);
-    if (!method) return (pm_datum){PM_DATUM_ABSENT};
+    if (!method) return pm_datum_absent();
     return method->run == jinja_forbid_change ? jinja_undefined(name)
                                               : (pm_datum){.kind = PM_DATUM_METHOD};
 }
@@ -53,16 +53,16 @@ pm_datum jinja_attribute(jinja *vm, pm_datum holder, pm_datum name) {
 static pm_datum item_at(jinja *vm, pm_datum holder, int64_t index) {
     bool is_text = holder.kind == PM_DATUM_TEXT;
     if (index < 0) index += (int64_t)jinja_length(vm, holder);
-    if (index < 0 || index >= holder.size) return (pm_datum){PM_DATUM_ABSENT};
+    if (index < 0 || index >= holder.size) return pm_datum_absent();
     if (!is_text) return holder.items[index];
     size_t start = jinja_char_offset(vm, holder, (size_t)index), end = start;
-    if (start == holder.size) return (pm_datum){PM_DATUM_ABSENT};
+    if (start == holder.size) return pm_datum_absent();
     jinja_next_char(holder, &end);
     return jinja_cut(vm, holder, start, end);
 }
 
 pm_datum jinja_item(jinja *vm, pm_datum holder, pm_datum key) {
-    pm_datum found = {PM_DATUM_ABSENT};
+    pm_datum found = pm_datum_absent();
     if (holder.kind == PM_DATUM_UNDEFINED) jinja_raise_type(vm, "a subscript", holder);
     if (holder.kind == PM_DATUM_OBJECT)
         found = jinja_lookup(vm, holder, key);

@@ -64,6 +64,14 @@ struct pm_datum {
     };
 };
 
+static inline pm_datum pm_datum_absent(void) {
+    return (pm_datum){.kind = PM_DATUM_ABSENT};
+}
+
+static inline pm_datum pm_datum_none(void) {
+    return (pm_datum){.kind = PM_DATUM_NONE};
+}
+
 static inline pm_datum pm_datum_text(const char *text, size_t size, uint32_t source) {
     return (pm_datum){PM_DATUM_TEXT, .size = (uint32_t)size, .source = source, .text = text};
 }
@@ -99,5 +107,5 @@ static inline pm_datum pm_datum_member(pm_datum object, pm_datum key) {
     for (size_t i = 0; object.kind == PM_DATUM_OBJECT && i < object.size; i++) {
         if (pm_same_text(&object.items[2 * i], &key)) return object.items[2 * i + 1];
     }
-    return (pm_datum){PM_DATUM_ABSENT};
+    return pm_datum_absent();
 }

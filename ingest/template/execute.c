@@ -117,7 +117,7 @@ static pm_datum find_argument(const jinja_arguments *arguments, size_t position,
     for (size_t i = arguments->positional; i < arguments->count; i++) {
         if (pm_same_text(arguments->names[i], &name)) return arguments->values[i];
     }
-    return (pm_datum){PM_DATUM_ABSENT};
+    return pm_datum_absent();
 }
 
 pm_datum jinja_call_macro(jinja *vm, const jinja_node *macro, const jinja_arguments *arguments) {

@@ -28,7 +28,7 @@ static pm_datum between(const char *start, const char *end) {
 }
 
 static const char *after_spaces(lexer *self, const char *place) {
-    return jinja_strip(self->vm, between(place, self->end), (pm_datum){0}, JINJA_LEFT).text;
+    return jinja_strip(self->vm, between(place, self->end), pm_datum_absent(), JINJA_LEFT).text;
 }
 
 static bool starts_with(const char *place, const char *prefix) {
@@ -154,7 +154,7 @@ static void read_data(lexer *self, const char *tag) {
     const char *line = tag;
     while (line > self->at && line[-1] != '\n') line--;
     if (tag < self->end && tag[2] == '-')
-        data = jinja_strip(self->vm, data, (pm_datum){0}, JINJA_RIGHT);
+        data = jinja_strip(self->vm, data, pm_datum_absent(), JINJA_RIGHT);
     else if (tag < self->end && tag[1] != '{' && tag[2] != '+' &&
              (line == self->start || line[-1] == '\n') && after_spaces(self, line) == tag)
         data = between(self->at, line);

@@ -188,7 +188,7 @@ enum { BY_ATTRIBUTE = 1, REJECTS = 2 };
 
 static pm_datum run_select(jinja *vm, const jinja_call *call) {
     size_t test_position = call->builtin->variant & BY_ATTRIBUTE;
-    pm_datum path = test_position ? name_at(vm, call, 0) : (pm_datum){PM_DATUM_ABSENT};
+    pm_datum path = test_position ? name_at(vm, call, 0) : pm_datum_absent();
     const jinja_builtin *test = NULL;
     jinja_arguments rest;
     if (call->arguments->positional > test_position) {

@@ -88,7 +88,7 @@ static pm_datum run_find(jinja *vm, const jinja_call *call) {
 static pm_datum split_at_spaces(jinja *vm, pm_datum text, int64_t left) {
     jinja_list words = {0};
     for (;; left -= left > 0) {
-        text = jinja_strip(vm, text, (pm_datum){PM_DATUM_ABSENT}, JINJA_LEFT);
+        text = jinja_strip(vm, text, pm_datum_absent(), JINJA_LEFT);
         if (text.size == 0) return jinja_as_list(&words, PM_DATUM_LIST);
         size_t end = left == 0 ? text.size : 0;
         for (size_t next = end; end < text.size && !jinja_is_space(jinja_next_char(text, &next));)
@@ -150,7 +150,7 @@ static pm_datum run_get(jinja *vm, const jinja_call *call) {
     if (!call->given[0].kind) jinja_raise_type(vm, "get", call->given[0]);
     pm_datum found = jinja_lookup(vm, call->subject, call->given[0]);
     if (!found.kind) found = call->given[1];
-    return found.kind ? found : (pm_datum){.kind = PM_DATUM_NONE};
+    return found.kind ? found : pm_datum_none();
 }
 
 enum { KEYS, VALUES, ITEMS };

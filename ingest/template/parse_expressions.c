@@ -86,7 +86,7 @@ static jinja_node *parse_primary(jinja_parser *parser) {
     if (jinja_accept(parser, "false") || jinja_accept(parser, "False"))
         return constant(parser, pm_datum_boolean(false));
     if (jinja_accept(parser, "none") || jinja_accept(parser, "None"))
-        return constant(parser, (pm_datum){.kind = PM_DATUM_NONE});
+        return constant(parser, pm_datum_none());
     if (parser->token->kind == JINJA_TOKEN_NAME) return jinja_parse_variable(parser);
     if (jinja_accept(parser, "[")) return parse_container(parser, PM_DATUM_LIST, "]");
     if (jinja_accept(parser, "{")) return parse_container(parser, PM_DATUM_OBJECT, "}");

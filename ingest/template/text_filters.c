@@ -84,16 +84,16 @@ static pm_datum run_indent(jinja *vm, const jinja_call *call) {
 // The number that a text spells in decimal; or none.
 static pm_datum parse_number(jinja *vm, pm_datum text) {
     char digits[LONGEST_NUMBER + 1] = "", *end = NULL;
-    text = jinja_strip(vm, text, (pm_datum){PM_DATUM_ABSENT}, JINJA_BOTH);
+    text = jinja_strip(vm, text, pm_datum_absent(), JINJA_BOTH);
     jinja_charge(vm, LONGEST_NUMBER / 4);
     memcpy(digits, text.text, PM_MIN(text.size, (uint32_t)LONGEST_NUMBER));
     if (text.size == 0 || text.size != strlen(digits) || strpbrk(digits, "xX("))
-        return (pm_datum){.kind = PM_DATUM_NONE};
+        return pm_datum_none();
     errno = 0;
     int64_t integer = strtoll(digits, &end, 10);
     if (!*end && errno == 0) return pm_datum_integer(integer);
     double real = strtod(digits, &end);
-    return *end ? (pm_datum){.kind = PM_DATUM_NONE} : (pm_datum){PM_DATUM_REAL, .real = real};
+    return *end ? pm_datum_none() : (pm_datum){PM_DATUM_REAL, .real = real};
 }
 
 // int and float

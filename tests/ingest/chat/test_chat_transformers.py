@@ -1,4 +1,4 @@
-"""Chat templates against transformers: those that trl and axolotl ship, and Jinja piece by piece."""
+"""Chat templates against transformers: trl's and axolotl's, and Jinja piece by piece."""
 
 import importlib.metadata
 import json
@@ -204,10 +204,13 @@ PIECES = [
     "{% endfor %}{% for w in nothing %}a{% else %}b{% endfor %}",
     "{% for w in words %}{% if loop.first %}{% continue %}{% elif loop.index > 2 %}{% break %}"
     "{% endif %}{% for c in w %}{{ loop.index0 }}{% endfor %}{{ loop.index }}{% endfor %}",
-    "{% set x = 1 %}{% for w in words %}{{ x }}{% set x = x + 1 %}{{ x }}{% endfor %}{{ x }}{{ w }}",
-    "{% for k, (a, b) in {'k': (1, 2)}.items() %}{{ k, a, b }}{% endfor %}{% set a, b = 'xy' %}{{ b }}",
-    "{% set s | upper %}a{% set t = 1 %}{% endset %}{{ s }}{{ t }}{% filter trim %} b {% endfilter %}",
-    "{% macro m(a, b=a * 2) %}{{ a, b, late, w }}{{ m(a - 1) if a }}{% endmacro %}{% set late = 1 %}"
+    "{% set x = 1 %}{% for w in words %}{{ x }}{% set x = x + 1 %}{{ x }}{% endfor %}{{ x, w }}",
+    "{% for k, (a, b) in {'k': (1, 2)}.items() %}{{ k, a, b }}{% endfor %}"
+    "{% set a, b = 'xy' %}{{ b }}",
+    "{% set s | upper %}a{% set t = 1 %}{% endset %}{{ s }}{{ t }}"
+    "{% filter trim %} b {% endfilter %}",
+    "{% macro m(a, b=a * 2) %}{{ a, b, late, w }}{{ m(a - 1) if a }}{% endmacro %}"
+    "{% set late = 1 %}"
     "{% for w in [1] %}{{ m(2) }}{{ m(b=1, a=0) }}{{ m(*[0, 5]) }}{{ m(**{'a': 0}) }}{% endfor %}",
     "{{ dict(schema, type=1), namespace({'a': 1}).a, tools, documents, add_generation_prompt }}",
     # Where Jinja fails

@@ -1,4 +1,4 @@
-"""Times pm-ingest --chat auto beside apply_chat_template with tokenizing, in CPU time on one thread.
+"""Times pm-ingest --chat auto beside apply_chat_template with tokenizing, in one CPU thread.
 
 pm-ingest is timed as a whole process: it loads the tokenizer, parses JSON lines, renders, finds the
 targets, tokenizes and writes the store. transformers gets batches of conversations that are already
