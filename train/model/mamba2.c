@@ -124,14 +124,14 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
     }};
 }
 
-// Seconds for one token in one channel of 128 states. The GPU's are estimates, from the arithmetic
-// and memory traffic on an H100, which is full when it scans about 264 heads at once.
+// Seconds for one token in one channel of 128 states. The SSD's on a GPU are an H100's, at 64
+// heads. The rest are estimates from memory traffic, and from two heads for each multiprocessor.
 static pm_block_costs costs(const pm_model *model, bool is_gpu) {
     const double channels = (double)channels_of(model),
                  scanned = (double)ssd_state_floats(model) / 128;
     return (pm_block_costs){.token =
-                                is_gpu ? channels * 0.9e-11 + scanned * 1.5e-11 : scanned * 60e-9,
-                            .long_token = scanned * (is_gpu ? 0.4e-11 : 0),
+                                is_gpu ? channels * 0.9e-11 + scanned * 1.15e-11 : scanned * 60e-9,
+                            .long_token = scanned * (is_gpu ? 0.2e-11 : 0),
                             .spread_token = scanned * (is_gpu ? 0.4e-11 : 20e-9),
                             .long_share = (double)model->mamba2.heads / 264};
 }

@@ -104,6 +104,7 @@ def test_published_configurations_have_their_parameters(pm, config, parameters):
         (GROUPED | {"time_step_limit": [0, None]}, '"time_step_limit" must be two rising numbers'),
         (GROUPED | {"use_bias": True}, '"use_bias" is true'),
         (GROUPED | {"vocab_size": 200}, '"vocab_size" is 200, but the tokenizer has 257'),
+        (SMALL | {"model_type": "mamba", "expand": "4"}, '"expand" must be a number'),
         (SMALL | {"model_type": "mamba", "time_step_rank": "four"}, '"time_step_rank" must be'),
         *(
             (ORIGINAL | {"ssm_cfg": {"layer": "Mamba2", key: value}}, f'"{key}" is')

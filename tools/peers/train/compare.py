@@ -1,6 +1,8 @@
 """Runs pm-bench and mamba_ssm on the same GPU and the same lengths, and prints the ratios.
 
-From the repository's root, after tools/peers/train/build.sh: python3 -m tools.peers.train.compare -o peer.json
+From the repository's root, after tools/peers/train/build.sh:
+
+    python3 -m tools.peers.train.compare -o peer.json
 """
 
 import argparse

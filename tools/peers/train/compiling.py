@@ -1,7 +1,7 @@
 """Compiles and autotunes the peer's Triton kernels ahead of time, on all cores.
 
 Left alone, Triton compiles hundreds of candidates one after another, which takes far longer than
-the comparison. So each piece of work first runs dry: a kernel that is not loaded is noted instead of
+the comparison. So each piece of work first runs dry: a kernel that is not loaded is noted, not
 launched, and what the work computes is rubbish. Triton still picks every tuning itself. This
 reaches into Triton 3.6.
 """

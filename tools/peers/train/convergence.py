@@ -1,4 +1,4 @@
-"""Trains Mamba-2 here and in mamba_ssm, from one start and on the same batches, and compares losses.
+"""Compares our Mamba-2's losses with mamba_ssm's, from one start and on the same batches.
 
 Rounding alone sends two correct runs apart, so each side runs several times: ours with different
 micro-batches, and mamba_ssm's, whose atomics differ from run to run, side by side.

@@ -14,11 +14,13 @@ static bool read_mixer(const pm_config_file *file, pm_model *model, pm_error *er
     const char *rank_key = hub ? "time_step_rank" : "dt_rank";
     json_object *json = pm_mixer_keys(file);
     pm_mamba1_sizes *sizes = &model->mamba1;
-    const double expanded = pm_json_real(json, "expand", 2) * (double)model->width;
+    const double expand =
+        json && json_object_object_get(json, "expand") ? pm_json_real(json, "expand", 0) : 2;
+    if (!(expand > 0)) return pm_fail(err, "%s: \"expand\" must be a number above 0", file->path);
+    sizes->channels = (int64_t)fmin(ceil(expand * (double)model->width), INT32_MAX);
     sizes->dt_rank = pm_ceil_div(model->width, 16);
     return pm_check_settings(file, json, settings, err) &&
-           pm_read_size(file, json, "intermediate_size",
-                        (int64_t)fmin(fmax(expanded, 1), INT32_MAX), &sizes->channels, err) &&
+           pm_read_size(file, json, "intermediate_size", sizes->channels, &sizes->channels, err) &&
            (strcmp(pm_json_text(json, rank_key, ""), "auto") == 0 ||
             pm_read_size(file, json, rank_key, sizes->dt_rank, &sizes->dt_rank, err));
 }
