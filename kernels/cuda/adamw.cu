@@ -23,19 +23,19 @@ template <bool BF16> DEV Floats4 load_moments(const void *all, int64_t first) {
 template <bool BF16>
 DEV void store_moments(const pm_adamw &op, int64_t first, const Floats4 &momentum,
                        const Floats4 &variance) {
-    if (!BF16) {
+    if constexpr (BF16) {
+        Array<bf16, 4> rounded[2];
+        UNROLLED(i, 4) {
+            const uint32_t noise = pm_rounding_noise(op.step_key, op.first_index + first + i);
+            rounded[0][i] = pm_round_moment(momentum[i], noise);
+            rounded[1][i] = pm_round_moment(variance[i], noise >> 16);
+        }
+        static_cast<Array<bf16, 4> *>(op.momentum)[first / 4] = rounded[0];
+        static_cast<Array<bf16, 4> *>(op.variance)[first / 4] = rounded[1];
+    } else {
         floats4(static_cast<float *>(op.momentum) + first) = momentum;
         floats4(static_cast<float *>(op.variance) + first) = variance;
-        return;
     }
-    Array<bf16, 4> rounded[2];
-    UNROLLED(i, 4) {
-        const uint32_t noise = pm_rounding_noise(op.step_key, op.first_index + first + i);
-        rounded[0][i] = pm_round_moment(momentum[i], noise);
-        rounded[1][i] = pm_round_moment(variance[i], noise >> 16);
-    }
-    static_cast<Array<bf16, 4> *>(op.momentum)[first / 4] = rounded[0];
-    static_cast<Array<bf16, 4> *>(op.variance)[first / 4] = rounded[1];
 }
 
 template <bool BF16_MOMENTS>

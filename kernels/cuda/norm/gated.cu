@@ -15,8 +15,8 @@ struct Gated {
     float epsilon;
     const float *weight;
     float *inverse_rms;
-    Rows in, gate, out, din, dgate, dout;
-    float *parts;
+    Rows in, gate, out, din{}, dgate{}, dout{};
+    float *parts = nullptr;
 };
 
 using Floats8 = Array<float, 8>;
