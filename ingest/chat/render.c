@@ -69,7 +69,7 @@ static bool lacks_content(const pm_message *message) {
 }
 
 // Gives whether another form of the messages might lose less.
-static bool count_losses(pm_conversation *conversation, pm_left_out *left_out) {
+static bool count_losses(pm_conversation *conversation, bool open_answer, pm_left_out *left_out) {
     const pm_rendering *rendering = &conversation->rendering;
     pm_message *messages = conversation->messages;
     bool misread = false;
@@ -85,6 +85,7 @@ static bool count_losses(pm_conversation *conversation, pm_left_out *left_out) {
     }
     for (const pm_message *message = messages; message < messages + conversation->count;
          message++) {
+        if (open_answer && message->answer) continue; // a prompt may drop earlier reasoning
         bool lost = lacks_content(message);
         left_out->texts += lost || message->bytes[PM_PART_CONTENT] >
                                        message->rendered[PM_PART_CONTENT] + TRIMMED_BYTES;
@@ -126,7 +127,7 @@ bool pm_render_conversation(pm_conversation *conversation, bool open_answer, pm_
         pm_render_outcome outcome = render_form(conversation, form, open_answer, err);
         if (outcome == PM_RENDER_FAILED) return false;
         if (outcome != PM_RENDERED) continue;
-        if (!count_losses(conversation, left_out)) return true;
+        if (!count_losses(conversation, open_answer, left_out)) return true;
         last_rendered = form;
     }
     if (last_rendered < PM_FORMS)

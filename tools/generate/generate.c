@@ -9,26 +9,32 @@
 // A longer prompt is read in pieces of this size.
 enum { PROMPT_PIECE_TOKENS = 4096 };
 
-typedef struct {
+struct pm_generator {
     const pm_generate_options *options;
+    const pm_prompt *prompt;
+    pm_device *device;
+    pm_engine *engine;
+    pm_sampler *sampler;
+    float *logits;
+    pm_tokens fed; // what the state holds
+
     const pm_listener *listener;
     pm_generation *result;
-    pm_prompt prompt;
     pm_decoder decoder;
     pm_buffer held; // text that has not been shown
-} generator;
+};
 
 // The prompt passes through the decoder unseen, since a token's text may depend on those before it.
-static bool start_decoder(generator *run, pm_error *err) {
-    run->decoder = (pm_decoder){.tokenizer = run->prompt.tokenizer};
-    for (size_t i = 0; run->prompt.tokenizer && i < run->prompt.tokens.count; i++) {
-        if (!pm_decode(&run->decoder, run->prompt.tokens.ids[i], &run->held, err)) return false;
+static bool start_decoder(pm_generator *run, pm_error *err) {
+    run->decoder = (pm_decoder){.tokenizer = run->prompt->tokenizer};
+    for (size_t i = 0; run->prompt->tokenizer && i < run->prompt->tokens.count; i++) {
+        if (!pm_decode(&run->decoder, run->prompt->tokens.ids[i], &run->held, err)) return false;
         run->held.size = 0;
     }
     return true;
 }
 
-static bool show(generator *run, size_t size, pm_error *err) {
+static bool show(pm_generator *run, size_t size, pm_error *err) {
     if (size == 0) return true;
     if (!run->listener->text(run->listener->context, run->held.data, size, err)) return false;
     run->held.size -= size;
@@ -36,20 +42,20 @@ static bool show(generator *run, size_t size, pm_error *err) {
     return true;
 }
 
-static bool accept_token(generator *run, int32_t id, pm_error *err) {
+static bool accept_token(pm_generator *run, int32_t id, pm_error *err) {
     pm_generation *result = run->result;
     result->tokens++;
     if (run->listener->token && !run->listener->token(run->listener->context, id, err))
         return false;
-    if (id == run->prompt.end_token) {
+    if (id == run->prompt->end_token) {
         result->ending = PM_ENDED_BY_MODEL;
         return true;
     }
-    if (run->prompt.tokenizer
+    if (run->prompt->tokenizer
             ? !pm_decode(&run->decoder, id, &run->held, err)
             : !pm_buffer_printf(&run->held, err, "%s%d", result->tokens > 1 ? " " : "", id))
         return false;
-    const char *stops[] = {run->prompt.turn_end, run->options->stop};
+    const char *stops[] = {run->prompt->chat.turn_end, run->options->stop};
     bool found = false;
     if (!show(run,
               pm_text_before_stop(run->held.data, run->held.size, stops, PM_COUNT(stops), &found),
@@ -59,56 +65,82 @@ static bool accept_token(generator *run, int32_t id, pm_error *err) {
         bool turn_ended = stops[0] && strncmp(run->held.data, stops[0], strlen(stops[0])) == 0;
         result->ending = turn_ended ? PM_ENDED_BY_MODEL : PM_ENDED_BY_STOP;
         run->held.size = 0;
-        run->decoder = (pm_decoder){.tokenizer = run->prompt.tokenizer};
+        run->decoder = (pm_decoder){.tokenizer = run->prompt->tokenizer};
     }
     return true;
 }
 
-static bool continue_prompt(generator *run, pm_engine *engine, int64_t vocabulary, pm_error *err) {
-    pm_generation *result = run->result;
+static bool feed(pm_generator *run, const int32_t *ids, size_t count, pm_error *err) {
+    bool ok =
+        pm_engine_feed(run->engine, ids, (int64_t)count, run->fed.count == 0, run->logits, err);
+    for (size_t i = 0; ok && i < count; i++) ok = pm_tokens_append(&run->fed, ids[i], err);
+    return ok;
+}
+
+// A state cannot be taken back, so one that holds any other token is of no use.
+static bool feed_prompt(pm_generator *run, pm_error *err) {
+    const pm_tokens *wanted = &run->prompt->tokens;
+    size_t kept = run->fed.count;
+    if (kept >= wanted->count ||
+        (kept > 0 && memcmp(run->fed.ids, wanted->ids, kept * sizeof(int32_t)) != 0))
+        kept = run->fed.count = 0;
+    run->result->prompt_tokens = (int64_t)wanted->count;
+    run->result->cached_tokens = (int64_t)kept;
+    return feed(run, wanted->ids + kept, wanted->count - kept, err);
+}
+
+bool pm_generate(pm_generator *run, const pm_listener *listener, pm_generation *result,
+                 pm_error *err) {
+    *result = (pm_generation){.ending = PM_ENDED_BY_LENGTH};
+    run->listener = listener;
+    run->result = result;
     double started = pm_seconds();
-    float *logits = pm_allocate((size_t)vocabulary, sizeof *logits, err);
-    pm_sampler *sampler = logits ? pm_sampler_new(&run->options->sampling, vocabulary, err) : NULL;
-    bool ok = sampler && start_decoder(run, err);
+    bool ok = start_decoder(run, err);
     int32_t id = 0;
     while (ok && result->ending == PM_ENDED_BY_LENGTH &&
            result->tokens < run->options->max_tokens) {
-        bool first = result->tokens == 0;
-        ok = pm_engine_feed(engine, first ? run->prompt.tokens.ids : &id,
-                            first ? result->prompt_tokens : 1, first, logits, err) &&
-             pm_sample(sampler, logits, &id, err) && accept_token(run, id, err);
+        if (listener->interrupted && *listener->interrupted)
+            result->ending = PM_ENDED_BY_USER;
+        else
+            ok = (result->tokens == 0 ? feed_prompt(run, err) : feed(run, &id, 1, err)) &&
+                 pm_sample(run->sampler, run->logits, &id, err) && accept_token(run, id, err);
     }
-    ok = ok && (!run->prompt.tokenizer || pm_decode_end(&run->decoder, &run->held, err)) &&
+    ok = ok && (!run->prompt->tokenizer || pm_decode_end(&run->decoder, &run->held, err)) &&
          show(run, run->held.size, err);
     result->seconds = pm_seconds() - started;
-    pm_sampler_free(sampler);
-    free(logits);
     return ok;
 }
 
-static bool run_model(generator *run, const pm_saved_model *saved, pm_error *err) {
-    run->result->prompt_tokens = (int64_t)run->prompt.tokens.count;
-    int64_t piece_tokens = PM_MIN(run->result->prompt_tokens, PROMPT_PIECE_TOKENS);
-    pm_engine_options options = {
+static bool load_model(pm_generator *run, int64_t piece_tokens, pm_error *err) {
+    const pm_saved_model *saved = run->prompt->saved;
+    const pm_engine_options options = {
         .model = saved->model, .step_tokens = piece_tokens, .longest_document = piece_tokens};
-    pm_device *device = pm_device_open(run->options->device, 0, err);
-    pm_engine *engine = device ? pm_engine_open(device, &options, err) : NULL;
-    bool ok = engine && pm_saved_model_load(saved, (pm_flat){.engine = engine}, err) &&
-              continue_prompt(run, engine, saved->model.vocabulary, err);
-    pm_engine_close(engine);
-    pm_device_close(device);
-    return ok;
+    run->device = pm_device_open(run->options->device, 0, err);
+    run->engine = run->device ? pm_engine_open(run->device, &options, err) : NULL;
+    return run->engine && pm_saved_model_load(saved, (pm_flat){.engine = run->engine}, err);
 }
 
-bool pm_generate(const pm_generate_options *options, const pm_listener *listener,
-                 pm_generation *result, pm_error *err) {
-    *result = (pm_generation){.ending = PM_ENDED_BY_LENGTH};
-    generator run = {.options = options, .listener = listener, .result = result};
-    pm_saved_model *saved = pm_saved_model_open(options->model, err);
-    bool ok = saved && pm_prompt_make(saved, &options->prompt, &run.prompt, err) &&
-              run_model(&run, saved, err);
-    pm_buffer_free(&run.held);
-    pm_prompt_free(&run.prompt);
-    pm_saved_model_close(saved);
-    return ok;
+pm_generator *pm_generator_open(const pm_generate_options *options, const pm_prompt *prompt,
+                                int64_t prompt_tokens, pm_error *err) {
+    const int64_t vocabulary = prompt->saved->model.vocabulary;
+    pm_generator *run = pm_allocate(1, sizeof *run, err);
+    if (!run) return NULL;
+    *run = (pm_generator){.options = options, .prompt = prompt};
+    run->logits = pm_allocate((size_t)vocabulary, sizeof *run->logits, err);
+    run->sampler = run->logits ? pm_sampler_new(&options->sampling, vocabulary, err) : NULL;
+    if (run->sampler && load_model(run, PM_MIN(prompt_tokens, PROMPT_PIECE_TOKENS), err))
+        return run;
+    pm_generator_close(run);
+    return NULL;
+}
+
+void pm_generator_close(pm_generator *run) {
+    if (!run) return;
+    pm_engine_close(run->engine);
+    pm_device_close(run->device);
+    pm_sampler_free(run->sampler);
+    free(run->logits);
+    pm_tokens_free(&run->fed);
+    pm_buffer_free(&run->held);
+    free(run);
 }

@@ -1,7 +1,8 @@
-// Runs pm_generate for stdout: the text as it comes, or one JSON object at the end.
+// Generates one answer onto standard output: as it comes, or as a JSON line at its end.
 #pragma once
 
 #include "tools/generate/generate.h"
 
-bool pm_generate_text(const pm_generate_options *options, pm_error *err);
-bool pm_generate_json(const pm_generate_options *options, pm_error *err);
+// Also appends it to `text`. See pm_listener for `interrupted`.
+bool pm_print_answer(pm_generator *run, bool json, const atomic_bool *interrupted, pm_buffer *text,
+                     pm_error *err);

@@ -59,8 +59,7 @@ static bool open_tokenizer(const pm_saved_model *saved, const pm_prompt_options 
 
 // Our folders record the start and end tokens that training used; for others the tokenizer decides.
 static bool find_tokens(const pm_saved_model *saved, const char *style, pm_prompt *prompt,
-                        int32_t *start_token, pm_error *err) {
-    *start_token = saved->tokenizer.start_token;
+                        pm_error *err) {
     bool needs_end = style && strcmp(style, PM_CHAT_ZEPHYR) == 0;
     if (saved->ours && (prompt->end_token >= 0 || !needs_end)) return true;
     pm_tokenizer_choices choices = {0};
@@ -68,36 +67,37 @@ static bool find_tokens(const pm_saved_model *saved, const char *style, pm_promp
         choices.eos_token = pm_tokenizer_spelling(prompt->tokenizer, prompt->end_token);
     pm_tokenizer_record record = {0};
     if (!pm_tokenizer_describe(prompt->tokenizer, &choices, &record, err)) return false;
-    if (!saved->ours) *start_token = record.start_token;
+    if (!saved->ours) prompt->start_token = record.start_token;
     prompt->end_token = record.end_token;
     pm_tokenizer_record_free(&record);
     return true;
 }
 
-static bool encode_chat(const pm_chat_options *options, const char *system, const pm_buffer *text,
-                        pm_encoder *encoder, pm_prompt *prompt, pm_error *err) {
-    if (!pm_is_utf8(text->data, text->size) || (system && !pm_is_utf8(system, strlen(system))))
+static bool add_turn(pm_conversation *conversation, const char *role, pm_view text, pm_error *err) {
+    if (!pm_is_utf8(text.data, text.size))
         return pm_fail(err, "the prompt: the text is not valid UTF-8");
-    pm_chat chat;
-    pm_conversation *turns =
-        pm_chat_open(options, &chat, err) ? pm_conversation_new(&chat, err) : NULL;
-    bool ok = turns &&
-              (!system || pm_conversation_add_text(turns, "system", pm_view_of(system), err)) &&
-              pm_conversation_add_text(turns, "user", (pm_view){text->data, text->size}, err) &&
-              pm_conversation_encode_prompt(turns, encoder, &prompt->tokens, err);
-    prompt->turn_end = chat.turn_end;
-    chat.turn_end = NULL;
-    pm_conversation_free(turns);
-    pm_chat_close(&chat);
+    return pm_conversation_add_text(conversation, role, text, err);
+}
+
+static bool encode_chat(pm_prompt *prompt, const pm_buffer *turns, size_t count, pm_error *err) {
+    const char *system = prompt->options->system;
+    pm_conversation *conversation = pm_conversation_new(&prompt->chat, err);
+    bool ok =
+        conversation && (!system || add_turn(conversation, "system", pm_view_of(system), err));
+    for (size_t i = 0; ok && i < count; i++)
+        ok = add_turn(conversation, i % 2 ? "assistant" : "user",
+                      (pm_view){turns[i].data, turns[i].size}, err);
+    ok = ok && pm_conversation_encode_prompt(conversation, prompt->encoder, &prompt->tokens, err);
+    pm_conversation_free(conversation);
     if (!ok) err->status = PM_EXIT_FAILED;
     return ok && (prompt->tokens.count > 0 || pm_fail(err, "the chat template gives no prompt"));
 }
 
 // With nothing else to read, a model starts from the end token, as it does in transformers.
-static bool encode_plain(int32_t start_token, const pm_buffer *text, pm_encoder *encoder,
-                         pm_prompt *prompt, pm_error *err) {
-    if (start_token >= 0 && !pm_tokens_append(&prompt->tokens, start_token, err)) return false;
-    if (!pm_encode(encoder, text->data, text->size, &prompt->tokens, err))
+static bool encode_plain(pm_prompt *prompt, const pm_buffer *text, pm_error *err) {
+    if (prompt->start_token >= 0 && !pm_tokens_append(&prompt->tokens, prompt->start_token, err))
+        return false;
+    if (!pm_encode(prompt->encoder, text->data, text->size, &prompt->tokens, err))
         return pm_fail_at(err, "the prompt");
     if (prompt->tokens.count > 0) return true;
     if (prompt->end_token >= 0) return pm_tokens_append(&prompt->tokens, prompt->end_token, err);
@@ -127,37 +127,39 @@ static const char *choose_chat(const pm_saved_model *saved, const char *asked) {
     return strcmp(asked, "template") == 0 ? PM_CHAT_AUTO : asked;
 }
 
-static bool encode_text(const pm_saved_model *saved, const pm_prompt_options *options,
-                        pm_prompt *prompt, pm_error *err) {
-    pm_chat_options chat = {choose_chat(saved, options->chat), .tokenizer = prompt->tokenizer};
-    if (chat.choice && !pm_chat_check_choice(chat.choice, err)) return false;
-    if (options->system && !chat.choice)
+static bool prepare_text(pm_prompt *prompt, pm_error *err) {
+    const char *choice = choose_chat(prompt->saved, prompt->options->chat);
+    if (choice && !pm_chat_check_choice(choice, err)) return false;
+    if (prompt->options->system && !choice)
         return pm_fail_usage(err, "--system is for chats. Add --chat chatml or --chat template.");
-    pm_buffer text = {0};
-    pm_tokenizer_record described = {0};
-    pm_encoder *encoder = pm_encoder_new(prompt->tokenizer, err);
-    bool ok = encoder && find_tokens(saved, chat.choice, prompt, &chat.start_token, err) &&
-              read_text(options, &text, err) &&
-              (!chat.choice ||
-               pm_tokenizer_describe(prompt->tokenizer, &(pm_tokenizer_choices){.bare = true},
-                                     &described, err));
-    chat.end_token = prompt->end_token;
-    chat.config_json = described.config_json;
-    ok = ok && (chat.choice ? encode_chat(&chat, options->system, &text, encoder, prompt, err)
-                            : encode_plain(chat.start_token, &text, encoder, prompt, err));
-    pm_tokenizer_record_free(&described);
-    pm_encoder_free(encoder);
-    pm_buffer_free(&text);
-    return ok;
+    prompt->encoder = pm_encoder_new(prompt->tokenizer, err);
+    if (!prompt->encoder || !find_tokens(prompt->saved, choice, prompt, err)) return false;
+    if (!choice) return true;
+    if (!pm_tokenizer_describe(prompt->tokenizer, &(pm_tokenizer_choices){.bare = true},
+                               &prompt->described, err))
+        return false;
+    const pm_chat_options chat = {.choice = choice,
+                                  .tokenizer = prompt->tokenizer,
+                                  .config_json = prompt->described.config_json,
+                                  .start_token = prompt->start_token,
+                                  .end_token = prompt->end_token};
+    prompt->is_chat = pm_chat_open(&chat, &prompt->chat, err);
+    if (!prompt->is_chat) err->status = PM_EXIT_FAILED;
+    return prompt->is_chat;
 }
 
-bool pm_prompt_make(const pm_saved_model *saved, const pm_prompt_options *options,
+bool pm_prompt_open(const pm_saved_model *saved, const pm_prompt_options *options,
                     pm_prompt *prompt, pm_error *err) {
-    prompt->end_token = saved->tokenizer.end_token;
-    if (!open_tokenizer(saved, options, prompt, err)) return false;
-    if (options->ids ? !parse_ids(options->ids, &prompt->tokens, err)
-                     : !encode_text(saved, options, prompt, err))
-        return false;
+    *prompt = (pm_prompt){.start_token = saved->tokenizer.start_token,
+                          .end_token = saved->tokenizer.end_token,
+                          .saved = saved,
+                          .options = options};
+    return open_tokenizer(saved, options, prompt, err) &&
+           (options->ids || prepare_text(prompt, err));
+}
+
+static bool check_ids(const pm_prompt *prompt, pm_error *err) {
+    const pm_saved_model *saved = prompt->saved;
     for (size_t i = 0; i < prompt->tokens.count; i++)
         if (prompt->tokens.ids[i] >= saved->model.vocabulary)
             return pm_fail(err, "the prompt has token %d, but the ids of %s end at %" PRId64,
@@ -165,9 +167,28 @@ bool pm_prompt_make(const pm_saved_model *saved, const pm_prompt_options *option
     return true;
 }
 
+bool pm_prompt_encode(pm_prompt *prompt, const pm_buffer *turns, size_t count, pm_error *err) {
+    prompt->tokens.count = 0;
+    return (prompt->is_chat ? encode_chat(prompt, turns, count, err)
+                            : encode_plain(prompt, &turns[count - 1], err)) &&
+           check_ids(prompt, err);
+}
+
+bool pm_prompt_read(pm_prompt *prompt, pm_error *err) {
+    prompt->tokens.count = 0;
+    if (prompt->options->ids)
+        return parse_ids(prompt->options->ids, &prompt->tokens, err) && check_ids(prompt, err);
+    pm_buffer text = {0};
+    bool ok = read_text(prompt->options, &text, err) && pm_prompt_encode(prompt, &text, 1, err);
+    pm_buffer_free(&text);
+    return ok;
+}
+
 void pm_prompt_free(pm_prompt *prompt) {
     pm_tokens_free(&prompt->tokens);
-    free(prompt->turn_end);
+    pm_chat_close(&prompt->chat);
+    pm_tokenizer_record_free(&prompt->described);
+    pm_encoder_free(prompt->encoder);
     pm_tokenizer_close(prompt->tokenizer);
     *prompt = (pm_prompt){0};
 }
