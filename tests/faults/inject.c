@@ -46,6 +46,7 @@ typedef enum {
 typedef int main_function(int argc, char **argv, char **environment);
 
 static _Atomic fault_kind chosen_kind;
+static _Thread_local __attribute__((tls_model("initial-exec"))) bool loading;
 static long chosen_call;
 static atomic_long calls;
 static main_function *real_main;
@@ -75,7 +76,7 @@ static uint64_t hash_stack(void) {
 }
 
 static bool strikes(fault_kind kind, int cause) {
-    if (kind != chosen_kind) return false;
+    if (kind != chosen_kind || loading) return false;
     long call = ++calls;
     if (chosen_call == 0 && call <= MOST_CALLS) stacks[call - 1] = hash_stack();
     if (call != chosen_call) return false;
@@ -123,6 +124,16 @@ int __libc_start_main(main_function *run, int argc, char **argv, void *init, voi
     __typeof__(__libc_start_main) *start = dlsym(RTLD_NEXT, "__libc_start_main");
     real_main = run;
     return start(arm_and_run, argc, argv, init, fini, loader_fini, stack_end);
+}
+
+// The same holds for one that is loaded later, as OpenBLAS is.
+void *dlopen(const char *file, int flags) {
+    bool was_loading = loading;
+    loading = true;
+    __typeof__(dlopen) *load = dlsym(RTLD_NEXT, "dlopen");
+    void *library = load(file, flags);
+    loading = was_loading;
+    return library;
 }
 
 void *__libc_malloc(size_t size);
