@@ -68,10 +68,8 @@ static bool read_turn(dialogue *self, pm_buffer *text, pm_error *err) {
 
 // The white space round an answer is the template's, which will write it again.
 static void trim(pm_buffer *text) {
-    static const char spaces[] = " \n";
-    size_t start = strspn(text->data, spaces);
-    while (text->size > start && memchr(spaces, text->data[text->size - 1], strlen(spaces)))
-        text->size--;
+    size_t start = strspn(text->data, " \n");
+    while (text->size > start && strspn(text->data + text->size - 1, " \n") > 0) text->size--;
     text->size -= start;
     memmove(text->data, text->data + start, text->size);
     text->data[text->size] = '\0';

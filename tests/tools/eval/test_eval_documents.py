@@ -152,3 +152,11 @@ def test_a_stop_while_reading_leaves_nothing(pm, model):
     process.terminate()
     assert "nothing was scored" in process.communicate('{"text": "a"}\n')[1]
     assert process.returncode == 128 + signal.SIGTERM and not any(scratch.iterdir())
+
+
+def test_sentencepiece_s_leading_space_is_no_byte_of_the_text(pm, data):
+    texts = ["The river", "café 五 🦆\n\ttabs", "two  spaces"]
+    store = files.make_store(pm, "in", texts, ingest=["--tokenizer", data / "tokenizers/phi-3"])
+    model = files.train(pm, "run", store, "--layers", 1, "--width", 32, "--steps", 1)
+    lines = scored(pm, model, "in.jsonl")[1]
+    assert [line["bytes"] for line in lines] == [len(text.encode()) for text in texts]

@@ -75,7 +75,8 @@ def show(side: str, result: Result) -> None:
     limit = f"{result['limit_bytes'] / GIB:g} GiB" if result["limit_bytes"] else "no limit"
     if "tokens_per_second" in result:
         peak = f", {result['peak_bytes'] / GIB:.1f} GiB" if result["peak_bytes"] else ""
-        text = f"{result['tokens_per_second']:,.0f} tokens/s, micro-batches of {result['micro_tokens']}{peak}"
+        text = f"{result['tokens_per_second']:,.0f} tokens/s"
+        text += f", micro-batches of {result['micro_tokens']}{peak}"
     else:
         text = result.get("error") or f"{result['ratio']:.2f}x"
     print(f"{side}, {limit}: {text}", flush=True)
