@@ -69,7 +69,8 @@ class Trainer:
             return
         from mamba_ssm.ops.selective_scan_interface import MambaInnerFn
 
-        fused, calls = MambaInnerFn.apply, []
+        fused = MambaInnerFn.apply
+        calls: list[None] = []
 
         def counted(*arguments: Any) -> Any:
             calls.append(None)
