@@ -8,6 +8,7 @@
 #include "common/tokenizer_config.h"
 #include "ingest/chat/conversation.h"
 #include "ingest/chat/styles.h"
+#include "ingest/sources/charset.h"
 
 const char *const pm_chat_token_names[] = {"bos_token", "eos_token", "pad_token", "unk_token"};
 
@@ -49,7 +50,10 @@ static bool open_file(const char *path, pm_chat *chat, pm_error *err) {
     bool ok = chat->name && pm_buffer_append(&text, "", 0, err) &&
               pm_read_file(path, PM_TEMPLATE_SOURCE_BYTES, &text, err);
     chat->source = text.data;
-    if (ok) chat->template = compile(chat, text.data, text.size, err);
+    if (!ok) return false;
+    size_t mark = pm_mark_bytes((pm_view){text.data, text.size});
+    memmove(text.data, text.data + mark, text.size - mark + 1);
+    chat->template = compile(chat, text.data, text.size - mark, err);
     return chat->template != NULL;
 }
 

@@ -78,7 +78,8 @@ static void advise(const pm_field_census *census, const char *option, pm_view pa
     bool wants_chat = strcmp(option, "--chat") == 0;
     bool differs_in_case = census->best_weight == SIZE_MAX;
     if (census->has_chat && !wants_chat && !differs_in_case)
-        (void)snprintf(advice, room, " Try --chat chatml.");
+        (void)snprintf(advice, room,
+                       " Try --chat chatml. For a chat model, --chat auto takes its own template.");
     else if (path_before.size == 0 && !differs_in_case && suggest_shape(census, advice, room))
         return;
     else if (wants_chat)

@@ -293,6 +293,10 @@ def test_auto_takes_the_folders_template_and_the_one_for_tools(pm):
     assert one(pm, "auto", EXCHANGE)[0].startswith("file[user]")
 
 
+def test_a_template_saved_on_windows_means_the_same(pm):
+    assert one(pm, "\ufeff" + PLAIN.replace("\n", "\r\n"), EXCHANGE) == one(pm, PLAIN, EXCHANGE)
+
+
 def test_an_edited_template_is_not_up_to_date(pm):
     ingest_chats(pm, PLAIN, [EXCHANGE])
     again = ("ingest", "-o", "out.db", "chats.jsonl", "--tokenizer", "tokenizer")
@@ -354,5 +358,6 @@ def test_a_tuned_model_is_saved_and_prompted_with_its_template(pm):
     answer = pm.json(*ask)
     assert answer["prompt_tokens"] == 1 + len("[user]Hi<e>\n[assistant]") and answer["text"] == "Yo"
     assert pm.json(*ask, "--chat", "none")["prompt_tokens"] == 2
+    assert pm.json(*ask, "--chat", "template")["prompt_tokens"] == answer["prompt_tokens"]
     write(pm, {"other.jinja": TAGGED})
     assert pm.json(*ask, "--chat", "other.jinja")["prompt_tokens"] == len("[user]Hi")
