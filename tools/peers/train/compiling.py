@@ -14,6 +14,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,7 +26,6 @@ from triton.runtime.cache import triton_key
 Works = Iterable[Callable[[], object]]
 Kernel = tuple[Any, Any, Any]  # the source, target and options of one compilation
 
-LONGEST_WAIT_SECONDS = 900
 _forked_kernels: list[Kernel] = []  # they cannot be pickled
 
 
@@ -119,8 +119,12 @@ def compile_all(kernels: list[Kernel]) -> None:
     triton_key()  # a hash of all Triton, which each worker would otherwise take again
     _forked_kernels[:] = sorted(kernels, key=lambda kernel: kernel[2].num_warps)  # slowest first
     workers = min(len(os.sched_getaffinity(0)), len(kernels))
-    with multiprocessing.get_context("fork").Pool(workers, os.nice, (19,)) as pool:
-        pool.map_async(compile_one, range(len(kernels)), 1).wait(LONGEST_WAIT_SECONDS)
+    gc.collect()  # a forked worker may not free what belongs to CUDA
+    with (
+        contextlib.suppress(BrokenExecutor),
+        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), os.nice, (19,)) as pool,
+    ):
+        list(pool.map(compile_one, range(len(kernels))))
     print(f"compiled {len(kernels)} kernels in {time.monotonic() - started:.0f}s", file=sys.stderr)
 
 
