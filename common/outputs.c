@@ -86,7 +86,7 @@ bool pm_footprint_spares(const pm_footprint *footprint, const char *input, pm_er
             footprint->files[i].inode == status.st_ino)
             return pm_fail(err,
                            "%s: this is also an input, and writing the output %s would destroy it. "
-                           "Give -o another name.",
+                           "Give the output another name.",
                            input, footprint->output);
     return true;
 }

@@ -96,7 +96,7 @@ def adapt(words, folder, world):
     if program == "pm-bench":
         return [*words, "--help"]
     for before, word in zip(words, words[1:], strict=False):
-        if before == "-o":
+        if before in ("-o", "--documents"):
             subprocess.run(["rm", "-rf", "--", Path(word).name], cwd=folder, check=True)
             adapted.append(Path(word).name)
         elif before == "--from":
