@@ -74,11 +74,12 @@ static void training_starts_at_the_base_and_leaves_it_alone(void **state) {
     pm_device *device = device_of(state);
     for (size_t sample = small_only(); sample < sample_models(); sample++) {
         trial t = adapted_trial(sample);
+        const double unadapted = base_loss(device, &t);
         pm_engine *engine = open_engine(device, &t, (pm_engine_options){.training = true});
         pm_error err;
         assert_ok(pm_engine_initialize(engine, 5, &err), &err);
         const double first = loss_of(engine, &t);
-        assert_close(first, base_loss(device, &t), rounding_of(device) / 50 * first);
+        assert_close(first, unadapted, rounding_of(device) / 50 * first);
         float *before = read_flat(engine, &t, PM_WEIGHTS);
         for (int64_t step = 1; step <= 3; step++) {
             const pm_update update = {0.01, 0.9, 0.95, 1e-8, 0.1, 1, .step = step};

@@ -54,7 +54,8 @@ bool pm_plan_memory(pm_device *device, const pm_engine_options *options, pm_memo
 
 typedef struct pm_engine pm_engine;
 
-// Takes all the memory that it will need. Weights and optimizer state start as zeros.
+// Takes all the memory that it will need. Weights and optimizer state start as zeros. A device
+// serves one engine at a time.
 pm_engine *pm_engine_open(pm_device *device, const pm_engine_options *options, pm_error *err);
 void pm_engine_close(pm_engine *engine); // takes NULL
 const pm_memory_plan *pm_engine_plan(const pm_engine *engine);

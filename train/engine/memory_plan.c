@@ -128,7 +128,7 @@ static bool refuse(const chooser *c, const pm_memory_plan *least, pm_error *err)
     const bool model_fits =
         fits(c, PM_RECOMPUTE_LAYER, PM_MIN(LEAST_CHOSEN_TOKENS, least->micro_tokens));
     const char *way_out =
-        options->training
+        options->training && !options->model.lora.rank
             ? "Choose a smaller model, or share the optimizer among more GPUs with mpirun"
             : "Choose a device with more memory";
     char offers[256] = "";

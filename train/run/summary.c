@@ -44,6 +44,7 @@ static const field fields[] = {
     FIELD("arch", arch),
     FIELD("parameters", parameters),
     FIELD("trained_parameters", trained_parameters),
+    FIELD("lora_rank", lora_rank),
     FIELD("layers", layers),
     FIELD("width", width),
     FIELD("vocabulary", vocabulary),
@@ -165,7 +166,10 @@ static void print_result(const pm_train_summary *summary, const char *run) {
         printf("speed: %s tokens/s while stepping; %s in all\n",
                pm_show_count(llround(summary->tokens_per_second)).text,
                pm_show_duration(summary->seconds).text);
-    if (*summary->model_type) printf("model: %s/" PM_MODEL_FOLDER "\n", pm_show_name(run).text);
+    if (!*summary->model_type) return;
+    if (summary->lora_rank > 0)
+        printf("adapter: %s/" PM_ADAPTER_FOLDER "\n", pm_show_name(run).text);
+    printf("model: %s/" PM_MODEL_FOLDER "\n", pm_show_name(run).text);
 }
 
 static bool is_planned(const pm_train_summary *summary) {

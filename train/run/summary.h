@@ -20,7 +20,7 @@ typedef struct {
 // A figure that does not apply is NaN. docs/training.md describes each under its JSON key.
 typedef struct {
     pm_run_status status;
-    int64_t parameters, trained_parameters, layers, width, vocabulary;
+    int64_t parameters, trained_parameters, lora_rank, layers, width, vocabulary;
     int64_t steps, epoch_steps, batch_tokens, warmup_steps;
     double rate;
 

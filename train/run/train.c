@@ -48,6 +48,7 @@ static bool choose_plan(pm_trainer *trainer, pm_engine_options *options, pm_memo
 static void summarize_recipe(const pm_recipe *recipe, pm_train_summary *summary) {
     summary->parameters = pm_model_parameters(&recipe->model);
     summary->trained_parameters = pm_model_totals_of(&recipe->model).trained_parameters;
+    summary->lora_rank = recipe->model.lora.rank;
     (void)snprintf(summary->arch, sizeof summary->arch, "%s", recipe->model.type);
     summary->layers = recipe->model.layers;
     summary->width = recipe->model.width;
