@@ -98,8 +98,8 @@ struct Loaded {
 };
 
 // Blocks stay resident and stride over the tokens, so that each leaves one row of weight gradients.
-template <int UNITS>
-__global__ void __launch_bounds__(MOST_THREADS) backward_kernel(const Gated n) {
+template <int UNITS, int THREADS>
+__global__ void __launch_bounds__(THREADS) backward_kernel(const Gated n) {
     await_turn();
     __shared__ float shared[2][1][WARP];
     const int row = blockIdx.x / n.groups, rows = gridDim.x / n.groups;
@@ -145,6 +145,21 @@ int threads_for(const Gated &n, int units) {
     return pm_round_up(pm_ceil_div(n.group_channels, 8 * units), WARP);
 }
 
+struct Shape {
+    void (*kernel)(Gated);
+    int units, most_threads; // the second fill a multiprocessor's registers
+};
+
+// Two units need more registers, and pay where one would leave a block alone on its multiprocessor.
+Shape backward_shape(const Gated &n) {
+    constexpr int ROOMY_THREADS = 640;
+    if (threads_for(n, 1) <= MOST_THREADS / 2)
+        return {backward_kernel<1, MOST_THREADS>, 1, MOST_THREADS};
+    if (threads_for(n, 2) <= ROOMY_THREADS)
+        return {backward_kernel<2, ROOMY_THREADS>, 2, ROOMY_THREADS};
+    return {backward_kernel<2, MOST_THREADS>, 2, MOST_THREADS};
+}
+
 } // namespace
 
 size_t gated_norm_work_bytes(const Device &device, const pm_limits &limits) {
@@ -168,13 +183,11 @@ void gated_norm_backward(pm_device *base, const pm_gated_norm *op,
     n.dgate = gradients->gate;
     n.dout = gradients->out;
     n.parts = reinterpret_cast<float *>(device.work);
-    const int units = n.group_channels > 4 * MOST_THREADS ? MOST_UNITS : 1;
-    const int threads = threads_for(n, units);
-    const int resident = device.multiprocessors * (MOST_THREADS / threads);
+    const Shape shape = backward_shape(n);
+    const int threads = threads_for(n, shape.units);
+    const int resident = device.multiprocessors * (shape.most_threads / threads);
     const int rows = PM_MIN(PM_MAX(resident / n.groups, 1), n.tokens);
-    launch(device, "gated norm gradient",
-           units == 1 ? backward_kernel<1> : backward_kernel<MOST_UNITS>, rows * n.groups, threads,
-           0, n);
+    launch(device, "gated norm gradient", shape.kernel, rows * n.groups, threads, 0, n);
     add_parts(device,
               {n.parts, rows, gradients->accumulate, {gradients->weight}, {int(op->channels)}});
 }

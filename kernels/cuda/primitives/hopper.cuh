@@ -77,6 +77,24 @@ DEV void store_box(const CUtensorMap &to, int row, int column, uint32_t from, bo
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
+// The same for tensors of five dimensions, the innermost first.
+
+DEV void load_box(uint32_t to, const CUtensorMap &from, const Array<int, 5> &at, uint32_t barrier) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
+                 "l"(&from), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+                 "r"(barrier)
+                 : "memory");
+}
+
+DEV void store_box(const CUtensorMap &to, const Array<int, 5> &at, uint32_t from) {
+    asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group "
+                 "[%0, {%1, %2, %3, %4, %5}], [%6];" ::"l"(&to),
+                 "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(from)
+                 : "memory");
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
 // Waits until at most PENDING of this thread's stores still read shared memory.
 template <int PENDING> DEV void await_store_reads() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");

@@ -3,6 +3,7 @@
 // all other inline PTX here.
 #pragma once
 
+#include <cuda.h>
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 
@@ -23,6 +24,19 @@ template <class Kernel> bool awaits_turn(Kernel kernel) {
     return cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess && attributes.ptxVersion >= 90;
 }
 
+// A kernel with this bound tells, by it, whether the code that this card runs is for sm_90a.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int PROBE_THREADS = 2 * WARP;
+#else
+constexpr int PROBE_THREADS = WARP;
+#endif
+
+template <class Kernel> bool is_90a(Kernel kernel) {
+    cudaFuncAttributes attributes;
+    return cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess &&
+           attributes.maxThreadsPerBlock == 2 * WARP;
+}
+
 template <class... Parameters, class... Arguments>
 cudaError_t start_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned threads,
                          size_t shared_bytes, cudaStream_t stream, bool early,
@@ -34,6 +48,29 @@ cudaError_t start_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigne
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
+// Tells the tensor copy engine of sm_90 about a tensor of bf16 or fp32, and the boxes in which it
+// is moved: see SharedRows. The innermost dimension comes first, and has no entry in
+// `stride_bytes`.
+using TensorMap = CUtensorMap;
+inline bool describe_tensor(TensorMap &map, void *data, bool fp32, int rank, const uint64_t *sizes,
+                            const uint64_t *stride_bytes, const uint32_t *box) {
+    static const auto encode = [] {
+        void *found = nullptr;
+        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
+                                         cudaEnableDefault);
+        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
+    }();
+    const uint32_t steps[] = {1, 1, 1, 1, 1};
+    const bool whole_rows = rank == 2; // the next box along them will be wanted too
+    return encode &&
+           encode(&map, fp32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+                  rank, data, sizes, stride_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  CU_TENSOR_MAP_SWIZZLE_128B,
+                  whole_rows ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                             : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}
+
 template <class X> DEV X *dynamic_shared() {
     extern __shared__ __align__(1024) uint4 dynamic_shared_memory[];
     return reinterpret_cast<X *>(dynamic_shared_memory);
@@ -41,6 +78,11 @@ template <class X> DEV X *dynamic_shared() {
 
 DEV float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEV float fast_log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 

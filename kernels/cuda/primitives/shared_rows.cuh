@@ -7,7 +7,7 @@
 // conflicts, a row's units are numbered xor the row. Padding would be simpler, but a copy that
 // scatters a line of memory over several lines there is much slower.
 template <int UNITS, int ROWS> struct alignas(1024) SharedRows {
-    static constexpr int BOXES = (UNITS + 7) / 8, ROW_COUNT = ROWS;
+    static constexpr int BOXES = (UNITS + 7) / 8;
     Pairs4 boxes[BOXES][ROWS][8];
 
     DEV const Pairs4 &unit(unsigned row, unsigned index) const {

@@ -39,8 +39,8 @@ struct Seat {
 };
 
 // Through a shuffle, so that the compiler knows that the whole warp has the same.
-DEV int warpgroup_index() {
-    return __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
+DEV int warp_index() {
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
 }
 
 template <int COUNT> DEV Fragments<2 * COUNT> pack(const float (&sums)[COUNT]) {
@@ -105,6 +105,15 @@ DEV void publish_panels() {
     publish_shared();
 }
 
+// A whole warpgroup gives up registers, or takes those that another has given up.
+template <int COUNT> DEV void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> DEV void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 template <int COUNT> DEV void begin_batch(float (&sums)[COUNT]) {
     pin(sums);
     begin_products();
@@ -147,6 +156,8 @@ DEV void start_product(float (&sums)[COUNT], const SharedRows<UNITS, SIDE> &a,
 #else
 
 DEV void publish_panels() {}
+template <int COUNT> DEV void shrink_registers() {}
+template <int COUNT> DEV void grow_registers() {}
 template <int COUNT> DEV void begin_batch(float (&)[COUNT]) {}
 DEV void commit_batch() {}
 template <int PENDING, class... Finished> DEV void await_batches(Finished &...) {}

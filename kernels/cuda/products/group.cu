@@ -267,24 +267,13 @@ template <class K> __global__ void group_kernel(const __grid_constant__ Group) {
 
 namespace {
 
-bool describe_tensor(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns, bool fp32,
-                     cuuint32_t box_rows) {
-    static const auto encode = [] {
-        void *found = nullptr;
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
-                                         cudaEnableDefault);
-        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
-    }();
-    const cuuint32_t element_bytes = fp32 ? sizeof(float) : sizeof(bf16);
-    const cuuint64_t sizes[] = {cuuint64_t(columns), cuuint64_t(row_count)};
-    const cuuint64_t pitch_bytes = rows.pitch * element_bytes;
-    const cuuint32_t box[] = {ROW_BYTES / element_bytes, box_rows};
-    const cuuint32_t strides[] = {1, 1};
-    return encode &&
-           encode(&map, fp32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-                  2, rows.data, sizes, &pitch_bytes, box, strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+bool describe_rows(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns, bool fp32,
+                   uint32_t box_rows) {
+    const uint32_t element_bytes = fp32 ? sizeof(float) : sizeof(bf16);
+    const uint64_t sizes[] = {uint64_t(columns), uint64_t(row_count)};
+    const uint64_t pitch_bytes = rows.pitch * element_bytes;
+    const uint32_t box[] = {ROW_BYTES / element_bytes, box_rows};
+    return describe_tensor(map, rows.data, fp32, 2, sizes, &pitch_bytes, box);
 }
 
 } // namespace
@@ -309,11 +298,11 @@ bool start_group(Device &device, const pm_products &products, bool alone) {
     for (int i = 0; i < products.count; i++) {
         const pm_matmul &op = products.each[i];
         group.accumulate[i] = op.accumulate;
-        if (!describe_tensor(group.operands[i][0], op.a, op.transpose_a ? op.k : op.m,
-                             op.transpose_a ? op.m : op.k, false, BOX) ||
-            !describe_tensor(group.operands[i][1], op.b, op.transpose_b ? op.n : op.k,
-                             op.transpose_b ? op.k : op.n, false, BOX) ||
-            !describe_tensor(group.results[i], op.out, op.m, op.n, op.fp32_out, WARP_ROWS))
+        if (!describe_rows(group.operands[i][0], op.a, op.transpose_a ? op.k : op.m,
+                           op.transpose_a ? op.m : op.k, false, BOX) ||
+            !describe_rows(group.operands[i][1], op.b, op.transpose_b ? op.n : op.k,
+                           op.transpose_b ? op.k : op.n, false, BOX) ||
+            !describe_rows(group.results[i], op.out, op.m, op.n, op.fp32_out, WARP_ROWS))
             return false;
     }
     const pm_matmul &first = products.each[0];

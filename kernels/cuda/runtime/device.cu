@@ -161,7 +161,7 @@ const pm_kernels KERNELS = {
     PM_OPERATORS(ENTRY) // brings its own commas
 };
 
-__global__ void probe_kernel() {}
+__global__ void __launch_bounds__(PROBE_THREADS) probe_kernel() {}
 
 // As 1000 times the major version of CUDA plus 10 times the minor; 0 without a driver.
 int driver_version() {
@@ -238,6 +238,7 @@ pm_device *pm_cuda_open(int local_rank, pm_error *err) {
     device->kernels = &KERNELS;
     describe_card(*device, properties.name, properties.multiProcessorCount);
     device->clusters = count_clusters();
+    device->runs_90a = is_90a(probe_kernel);
     device->starts_early = awaits_turn(probe_kernel);
     // A build for sm_80 runs on a newer card as it would on the smallest, so that one card tests
     // all.

@@ -13,6 +13,7 @@ struct Device : pm_device {
     cudaStream_t stream; // every operator runs on it
     int multiprocessors;
     int clusters;      // see count_clusters
+    bool runs_90a;     // code with the instructions that only sm_90a has
     bool starts_early; // see await_turn
     int shared_bytes_limit;
 

@@ -18,7 +18,7 @@
 // A head is taken in slices of up to 64 channels, which differ only in their data.
 #pragma once
 
-#include "kernels/cuda/primitives/warpgroup.cuh"
+#include "kernels/cuda/primitives/boxes.cuh"
 #include "kernels/cuda/runtime/device.cuh"
 
 constexpr int SSD_CHUNK = 2 * SIDE;
@@ -37,15 +37,20 @@ struct alignas(8) ChunkSums {
     float skip;   // x . gradient of y
 };
 
-// The arrays of one direction.
+// The arrays of one direction. It writes into the state with B and reads it with C, or the reverse.
 struct Way {
-    Rows in, out;          // x and y; or y's gradient and x's
-    Rows write, read;      // B and C, or the other way round: into the state, and out of it
-    Rows dread;            // the gradient of `read`
+    Matrix in, out; // x and y; or y's gradient and x's
+    // The state that enters each chunk, [token / 128 x channels, states], shuffled. It has no data
+    // if no backward pass follows.
+    Matrix edges;
     float *from, *to;      // the carried states, in the order of this direction
-    bf16 *edges;           // what enters each chunk: [token / 128, channels, states]; may be null
     Flow *flows;           // [slices, tokens]
     ChunkSums *chunk_sums; // [slices, chunks]
+};
+
+struct Slice {
+    int head, column; // the second within the head
+    int channel, width;
 };
 
 struct Ssd {
@@ -55,12 +60,13 @@ struct Ssd {
     int chunk_count;
     const float *a_log, *skip, *dt_bias;
     float least_step, most_step;
-    Rows dt;
+    Rows dt, dbc;
     Way ways[2];
+    Matrix bc; // a span for each group's B, and then for each group's C
 
     float *sums, *keys; // [heads, tokens]
     // [groups, tokens, 128]: a token's score with each of its chunk's, the later one giving C.
-    bf16 *scores;
+    Matrix scores;
 
     // For the pieces of cut segments. A summary is first what its piece adds to a state of zeros,
     // and then what enters that piece.
@@ -74,22 +80,15 @@ struct Ssd {
         return heads * head_size;
     }
     DEV Rows scores_of(int group) const {
-        return Rows(scores + int64_t(group) * tokens * SSD_CHUNK, SSD_CHUNK);
+        return Rows(scores.rows.at<bf16>(group * tokens, 0), SSD_CHUNK);
     }
-    template <int STATES> DEV Rows edge(const Way &way, int token) const {
-        return Rows(way.edges + int64_t(unsigned(token) / SSD_CHUNK) * (channels() * STATES),
-                    STATES);
+    DEV Slice slice(int index) const {
+        const int head = head_slices == 1 ? index : index / head_slices;
+        const int column = (index - head * head_slices) * SIDE;
+        return {head, column, head * head_size + column, min(head_size - column, SIDE)};
     }
-};
-
-struct Slice {
-    int head, channel, width;
-
-    DEV Slice(const Ssd &ssd, int index)
-        : head(ssd.head_slices == 1 ? index : index / ssd.head_slices) {
-        const int skipped = (index - head * ssd.head_slices) * SIDE;
-        channel = head * ssd.head_size + skipped;
-        width = min(ssd.head_size - skipped, SIDE);
+    DEV int edge_row(unsigned chunk_start, const Slice &of) const {
+        return chunk_start / SSD_CHUNK * channels() + of.channel;
     }
 };
 
@@ -97,28 +96,15 @@ inline int count_slices(const pm_ssd_shape &shape) {
     return shape.heads * pm_ceil_div(shape.head_size, SIDE);
 }
 
-// THREADS threads move rows between memory and a panel. Thread 8r + u takes unit u of each box, in
-// rows r, r + THREADS / 8 and so on. Calls move(unit of the panel, unit in memory, whether it is
-// among the first `rows` rows and `columns` columns).
-template <int THREADS, class Panel, class Move>
-DEV void each_unit(Panel &panel, Rows matrix, int first, int rows, int column, int columns,
-                   Move move) {
-    constexpr int APART = THREADS / 8;
-    const unsigned row = threadIdx.x % THREADS / 8, unit = threadIdx.x % 8;
-    const int rows_left = 8 * int(unit) < columns ? rows - int(row) : 0;
-    Pairs4 *in_memory = matrix.at<Pairs4>(first + row, column + 8 * unit);
-    UNROLLED(i, Panel::ROW_COUNT / APART)
-        UNROLLED(box, Panel::BOXES)
-            move(panel.boxes[box][row + i * APART][unit ^ row % 8],
-                 matrix.below(in_memory, i * APART) + 8 * box, i * APART < rows_left);
-}
-
-// Starts to copy the rows from `first` on, with zeros past `rows` and `columns`.
-template <int THREADS, class Panel>
-DEV void fetch_rows(Panel &to, Rows from, int first, int rows, int column, int columns = SIDE) {
-    each_unit<THREADS>(
-        to, from, first, rows, column, columns,
-        [](Pairs4 &unit, Pairs4 *source, bool inside) { copy_async<16>(&unit, source, inside); });
+// A thread holds pairs q, 4 + q, 8 + q and 12 + q of every 16 in a row. Storing them side by side
+// takes a quarter of the instructions, and shuffles the row: pair 4a + b trades with 4b + a. Sums
+// over the states do not mind if both sides are shuffled, and a second shuffle undoes the first.
+template <int STEPS>
+DEV void store_shuffled(bf16 *row, const Array<Pairs4, STEPS> &values, int half) {
+    UNROLLED(i, STEPS / 2)
+        store_if(true, row + 32 * i + 8 * (threadIdx.x % 4),
+                 Pairs4{values[2 * i][half], values[2 * i][2 + half], values[2 * i + 1][half],
+                        values[2 * i + 1][2 + half]});
 }
 
 void find_steps(Device &device, const Ssd &ssd);

@@ -20,26 +20,40 @@ using Tile = float[HEADS][SSD_CHUNK + 1];
 struct Place {
     int chunk_index, first_head, head, lane;
     Chunk chunk;
+    float bias, rate; // the second is A log2(e)
 
     DEV explicit Place(const Ssd &ssd) : lane(threadIdx.x % WARP) {
         const int across = (ssd.heads + HEADS - 1) / HEADS;
         chunk_index = blockIdx.x / across;
         first_head = blockIdx.x % across * HEADS;
-        head = first_head + threadIdx.x / WARP;
+        head = min(first_head + int(threadIdx.x / WARP), ssd.heads - 1);
+        bias = ssd.dt_bias[head];
+        rate = -LOG2E * fast_exp2(LOG2E * ssd.a_log[head]);
         chunk = ssd.chunks[chunk_index];
     }
-    // Calls visit(element of the tile, that of the rows), with neighbouring threads along a row.
-    template <class Visit> DEV void each(const Ssd &ssd, Tile &tile, Rows rows, Visit visit) const {
-        const int column = threadIdx.x % HEADS;
+    DEV bool has_head() const { // of its own
+        return head == first_head + int(threadIdx.x / WARP);
+    }
+    // In memory, neighbouring threads take neighbouring heads. Calls visit(i, element) for each of
+    // the thread's elements that exists.
+    template <class Visit> DEV void each(const Ssd &ssd, Rows rows, Visit visit) const {
+        const int column = first_head + threadIdx.x % HEADS;
         UNROLLED(i, TURNS) {
             const int token = i * WARP + threadIdx.x / HEADS;
-            if (token < chunk.length && first_head + column < ssd.heads)
-                visit(tile[column][token],
-                      *rows.at<bf16>(chunk.start + token, first_head + column));
+            if (token < chunk.length && column < ssd.heads)
+                visit(i, *rows.at<bf16>(chunk.start + token, column));
         }
     }
-    DEV void load(const Ssd &ssd, Tile &tile) const {
-        each(ssd, tile, ssd.dt, [](float &to, bf16 from) { to = unpack(from, 0); });
+    DEV static float &in_tile(Tile &tile, int i) {
+        return tile[threadIdx.x % HEADS][i * WARP + threadIdx.x / HEADS];
+    }
+    DEV Array<Pair, TURNS> load(const Ssd &ssd) const {
+        Array<Pair, TURNS> dt{};
+        each(ssd, ssd.dt, [&](int i, bf16 value) { dt[i] = value; });
+        return dt;
+    }
+    DEV static void turn(const Array<Pair, TURNS> &dt, Tile &tile) {
+        UNROLLED(i, TURNS) in_tile(tile, i) = unpack(dt[i], 0);
         __syncthreads();
     }
 };
@@ -48,11 +62,11 @@ struct Step {
     float size, exponent; // the second is log2 of the decay
     bool clamped, forgets;
 
-    DEV Step(const Ssd &ssd, int head, float dt) {
-        const float free = softplus(dt + ssd.dt_bias[head]);
+    DEV Step(const Ssd &ssd, const Place &me, float dt) {
+        const float free = softplus(dt + me.bias);
         clamped = free < ssd.least_step || free > ssd.most_step;
         size = !clamped ? free : free < ssd.least_step ? ssd.least_step : ssd.most_step;
-        exponent = -LOG2E * fast_exp2(LOG2E * ssd.a_log[head]) * size;
+        exponent = me.rate * size;
         forgets = exponent < LEAST_EXPONENT;
         if (forgets) exponent = LEAST_EXPONENT;
     }
@@ -74,17 +88,17 @@ __global__ void __launch_bounds__(THREADS) steps_kernel(const __grid_constant__ 
     await_turn();
     __shared__ Tile tile;
     const Place me(ssd);
-    me.load(ssd, tile);
-    if (me.head >= ssd.heads) return;
+    Place::turn(me.load(ssd), tile);
+    if (!me.has_head()) return;
     const int64_t first = int64_t(me.head) * ssd.tokens + me.chunk.start;
     float total = 0;
     UNROLLED(i, TURNS) {
         const int token = i * WARP + me.lane;
-        const Step step(ssd, me.head, tile[threadIdx.x / WARP][token]);
+        const Step step(ssd, me, tile[threadIdx.x / WARP][token]);
         const float sum = running_sum(token < me.chunk.length ? step.exponent : 0, total);
         if (token >= me.chunk.length) continue;
         ssd.sums[first + token] = sum;
-        ssd.keys[first + token] = sum - log2f(step.size);
+        ssd.keys[first + token] = sum - fast_log2(step.size);
     }
 }
 
@@ -96,20 +110,25 @@ struct Flows {
 
     DEV Flows(const Ssd &ssd, const Place &me) {
         const Way &forward = ssd.ways[FORWARD], &backward = ssd.ways[BACKWARD];
+        const float exponent =
+            ssd.sums[int64_t(me.head) * ssd.tokens + me.chunk.start + me.chunk.length - 1];
+#pragma unroll 1
         for (int k = 0; k < ssd.head_slices; k++) {
             const int64_t slice = me.head * ssd.head_slices + k;
             const int64_t sums = slice * ssd.chunk_count + me.chunk_index;
-            through += forward.chunk_sums[sums].states + backward.chunk_sums[sums].states;
-            skip += forward.chunk_sums[sums].skip;
             UNROLLED(i, TURNS) {
                 const int token = i * WARP + me.lane;
-                if (token >= me.chunk.length) continue;
-                add(arriving[i], forward.flows[slice * ssd.tokens + me.chunk.start + token]);
-                add(leaving[i], backward.flows[slice * ssd.tokens + me.chunk.start + token]);
+                const int64_t at =
+                    slice * ssd.tokens + me.chunk.start + min(token, me.chunk.length - 1);
+                add(arriving[i], forward.flows[at]);
+                add(leaving[i], backward.flows[at]);
             }
+            through += forward.chunk_sums[sums].states + backward.chunk_sums[sums].states;
+            skip += forward.chunk_sums[sums].skip;
         }
-        through *= fast_exp2(
-            ssd.sums[int64_t(me.head) * ssd.tokens + me.chunk.start + me.chunk.length - 1]);
+        UNROLLED(i, TURNS)
+            if (i * WARP + me.lane >= me.chunk.length) arriving[i] = leaving[i] = {};
+        through *= fast_exp2(exponent);
     }
     DEV static void add(Flow &total, Flow term) {
         total = {total.across + term.across, total.within + term.within};
@@ -119,8 +138,7 @@ struct Flows {
 // Replaces the head's row of the tile by its gradient. What passes a token is what entered the
 // chunk, plus what has left the earlier tokens, less what has arrived at them. Both directions
 // found the flows within the chunk from the same terms, so those cancel to fp32's precision.
-DEV void head_gradients(const Ssd &ssd, const Place &me, float *row) {
-    const Flows flows(ssd, me);
+DEV void head_gradients(const Ssd &ssd, const Place &me, const Flows &flows, float *row) {
     float entered = 0, sums[3] = {}; // of a_log, skip and dt_bias
     UNROLLED(i, TURNS) entered += flows.arriving[i].across;
     float passing = across_warp(entered, Add()) + flows.through;
@@ -130,7 +148,7 @@ DEV void head_gradients(const Ssd &ssd, const Place &me, float *row) {
         const float change = (out.across - in.across) + (out.within - in.within);
         const float passes = running_sum(change, passing) - change;
         if (token >= me.chunk.length) continue;
-        const Step step(ssd, me.head, row[token]);
+        const Step step(ssd, me, row[token]);
         const float da_log = step.forgets ? 0 : passes * step.exponent * (1 / LOG2E);
         // The step scales both its exponent and all that leaves, so this is its gradient times it.
         const float scaled = da_log + out.across + out.within;
@@ -153,10 +171,12 @@ __global__ void __launch_bounds__(THREADS)
     await_turn();
     __shared__ Tile tile;
     const Place me(ssd);
-    me.load(ssd, tile);
-    if (me.head < ssd.heads) head_gradients(ssd, me, tile[threadIdx.x / WARP]);
+    const Array<Pair, TURNS> dt = me.load(ssd);
+    const Flows flows(ssd, me);
+    Place::turn(dt, tile);
+    if (me.has_head()) head_gradients(ssd, me, flows, tile[threadIdx.x / WARP]);
     __syncthreads();
-    me.each(ssd, tile, ddt, [](float from, bf16 &to) { to = pack(from, 0); });
+    me.each(ssd, ddt, [&](int i, bf16 &to) { to = pack(Place::in_tile(tile, i), 0); });
 }
 
 // A block adds up one parameter's gradient over the chunks.

@@ -2,18 +2,21 @@
 //         state = state scaled + (in scaled)' write. `mix` is the weights of ssd.cuh, plus the
 //         skip.
 // Shapes: in, out [tokens, channels] bf16; write, read [tokens, states] bf16; the state in fp32.
-// Split:  a warpgroup walks one piece for one slice, with the state in registers. Products are
-//         taken with the channels as their rows, so the state is an operand as it stands.
+// Split:  a block of one warpgroup walks one piece for one slice, with the state in registers.
+//         Products have the channels as their rows, so the state is an operand as it stands.
 // Bytes:  for each token and channel, reads 2 and writes 2, and 2 of states at 128 states.
 // Floor:  memory bandwidth.
 #include "kernels/cuda/ssd/ssd.cuh"
 
 namespace {
 
-template <int STATE_COUNT, int SLICE_COUNT, int STAGE_COUNT, bool WITH_OUTPUT> struct Kind {
-    static constexpr int STATES = STATE_COUNT, SLICES = SLICE_COUNT, STAGES = STAGE_COUNT;
-    static constexpr int THREADS = SLICES * WARPGROUP;
+constexpr int IN_WARP = 3, OUT_WARP = 2; // which move those boxes
+
+template <int STATE_COUNT, bool WITH_OUTPUT> struct Kind {
+    static constexpr int STATES = STATE_COUNT;
     static constexpr bool OUTPUT = WITH_OUTPUT; // without it, the walk finds a piece's summary
+    static constexpr int STAGES = OUTPUT ? 2 : 3;
+    static constexpr int BC_BOXES = (1 + OUTPUT) * STATES / SIDE;
 };
 
 // Past the end, the last token's values are repeated.
@@ -23,10 +26,15 @@ struct alignas(16) Exponents {
 };
 
 template <class K> struct Shared {
+    Exponents exponents[K::STAGES];
+    Arrival arrivals[K::STAGES];
     Panel<K::STATES> bc[K::STAGES][1 + K::OUTPUT]; // `write`, then `read`
-    Panel<SIDE> in[K::STAGES][K::SLICES];          // each is replaced by its `out`
-    Panel<SIDE> mix[K::SLICES];
-    Exponents exponents[K::STAGES][K::SLICES];
+    Panel<SIDE> in[K::STAGES];
+    Panel<SIDE> mix, out; // last, since a summary has neither
+
+    static constexpr size_t bytes() {
+        return sizeof(Shared) - (K::OUTPUT ? 0 : 2 * sizeof(Panel<SIDE>));
+    }
 };
 
 // Up to 64 tokens of a piece.
@@ -58,60 +66,64 @@ template <class K, Direction DIRECTION> struct Walk {
     const Way &way = ssd.ways[DIRECTION];
     Shared<K> &shared = *dynamic_shared<Shared<K>>();
     const Seat me;
-    const int index = K::SLICES == 1 ? 0 : warpgroup_index();
+    const int warp = warp_index();
     const Piece piece;
     const int strides = (piece.length + SIDE - 1) / SIDE;
-    const int slice_index = blockIdx.x % (ssd.slices / K::SLICES) * K::SLICES + index;
-    const Slice slice{ssd, slice_index};
-    const int group = slice_index / (ssd.slices / ssd.groups);
+    const Slice slice = ssd.slice(blockIdx.x % ssd.slices);
+    const int group = slice.head / (ssd.heads / ssd.groups);
+    // The first half of the threads fetch the sums, and the second the keys.
+    const float *const own_exponents =
+        (me.thread < SIDE ? ssd.sums : ssd.keys) + int64_t(slice.head) * ssd.tokens;
     Sums<K::STATES> state = {};
-    Pairs4 scores[4]; // of the next stride: unit lane % 8 of four rows
 
     DEV Walk(const Ssd &all, const Piece &own) : ssd(all), piece(own) {}
 
     DEV Stride stride(int turn) const {
         const int place = DIRECTION == FORWARD ? turn : strides - 1 - turn;
-        return {piece.start + place * SIDE, min(piece.length - place * SIDE, SIDE), place % 2 == 1};
+        return {piece.start + place * SIDE, min(piece.length - place * SIDE, SIDE),
+                (place & 1) == 1};
     }
-    DEV int mix_row(int i) const {
-        return 16 * me.warp + 4 * i + me.lane / 8;
+    DEV Window window(const Stride &s) const {
+        return {s.first, s.count, slice.head, slice.column};
     }
 
     DEV void fetch(int turn, int stage) {
         if (turn < strides) {
             const Stride s = stride(turn);
-            fetch_rows<WARPGROUP>(shared.in[stage][index], way.in, s.first, s.count, slice.channel,
-                                  slice.width);
-            Exponents &e = shared.exponents[stage][index];
-            const int64_t first = int64_t(slice.head) * ssd.tokens + s.first;
-            const bool key = me.thread >= SIDE;
-            copy_async<4>((key ? e.keys : e.sums) + me.thread % SIDE,
-                          (key ? ssd.keys : ssd.sums) + first + min(me.thread % SIDE, s.count - 1),
-                          true);
-            if (me.thread == 0) copy_async<4>(&e.before, ssd.sums + first - s.second, s.second);
-            UNROLLED(i, 1 + K::OUTPUT)
-                fetch_rows<K::THREADS>(shared.bc[stage][i], i ? way.read : way.write, s.first,
-                                       s.count, group * K::STATES);
+            Arrival &arrival = shared.arrivals[stage];
+            if (warp == IN_WARP) fetch_box(shared.in[stage].boxes[0], way.in, window(s), arrival);
+            if (warp < K::BC_BOXES) {
+                constexpr int BOXES = K::STATES / SIDE;
+                const int which = warp / BOXES, box = warp % BOXES;
+                fetch_box(shared.bc[stage][which].boxes[box], ssd.bc,
+                          {s.first, s.count, (which ^ DIRECTION) * ssd.groups + group, box * SIDE},
+                          arrival);
+            }
+            Exponents &e = shared.exponents[stage];
+            copy_async<4>((me.thread < SIDE ? e.sums : e.keys) + me.thread % SIDE,
+                          own_exponents + (s.first + min(me.thread % SIDE, s.count - 1)), true);
+            if (me.thread == 0)
+                copy_async<4>(&e.before, own_exponents + (s.first - s.second), s.second);
         }
         commit_copies();
     }
-    DEV void fetch_scores(int turn) {
-        const Stride s = stride(min(turn, strides - 1));
-        UNROLLED(i, 4)
-            scores[i] = *ssd.scores_of(group).template at<Pairs4>(
-                s.first + min(mix_row(i), s.count - 1), s.second * SIDE + me.lane % 8 * 8);
+    DEV void start_fetching() {
+        if (me.thread < K::STAGES) shared.arrivals[me.thread].start(1 + K::BC_BOXES);
+        __syncthreads();
+        UNROLLED(i, K::STAGES) fetch(i, i);
     }
-    // A thread takes the same units as in fetch_rows, so it may refill them at once.
-    DEV void store_out(int turn, int stage) {
-        const Stride s = stride(turn);
-        each_unit<WARPGROUP>(
-            shared.in[stage][index], way.out, s.first, s.count, slice.channel, slice.width,
-            [](Pairs4 &unit, Pairs4 *to, bool inside) { store_if(inside, to, unit); });
+    DEV void await_stage(unsigned turn) const {
+        await_copies<K::STAGES - 1>();
+        __syncthreads();
+        shared.arrivals[turn % K::STAGES].await(turn / K::STAGES);
+    }
+    DEV void send_out(int turn) const {
+        if (warp == OUT_WARP) send_box(way.out, window(stride(turn)), shared.out.boxes[0]);
     }
 
     // Between the registers and an array of [channels, states].
     template <bool STORE> DEV void move_state(float *array) {
-        if (!array || 16 * me.warp >= slice.width) return;
+        if (!array || 16 * warp >= slice.width) return;
         UNROLLED(i, K::STATES / 4) {
             Floats2 &two = *reinterpret_cast<Floats2 *>(
                 array + (slice.channel + me.row(2 * i)) * K::STATES + me.column(2 * i));
@@ -133,33 +145,35 @@ template <class K, Direction DIRECTION> struct Walk {
     DEV bool is_joined(bool entry) const {
         return (entry == (DIRECTION == FORWARD) ? piece.before : piece.after) > 0;
     }
-    // As Chunk::has_state says.
-    DEV bool keeps_edge(int turn, const Stride &s) const {
-        if (turn == 0) return way.edges && (is_joined(true) || is_outermost(true));
-        return way.edges && s.second == (DIRECTION == BACKWARD);
-    }
-    // Goes through the warp's own rows of `mix`, to be stored in whole lines.
-    DEV void store_edge(const Fragments<K::STATES> &packed, const Stride &s) {
-        const Rows edge = ssd.template edge<K::STATES>(way, s.first - s.second * SIDE);
-        Pairs4 *to = edge.at<Pairs4>(slice.channel + mix_row(0), me.lane % 8 * 8);
-        UNROLLED(box, K::STATES / SIDE) {
-            UNROLLED(step, 4) store_fragment(shared.mix[index], step, packed[4 * box + step]);
-            __syncwarp();
-            UNROLLED(i, 4)
-                store_if(16 * me.warp < slice.width, to + 4 * i * K::STATES / 8 + 8 * box,
-                         shared.mix[index].unit(mix_row(i), me.lane % 8));
-            __syncwarp();
-        }
+    // For the chunks that Chunk::has_state names.
+    DEV void keep_edge(int turn, const Stride &s, const Fragments<K::STATES> &packed) const {
+        const bool enters =
+            turn == 0 ? is_joined(true) || is_outermost(true) : s.second == (DIRECTION == BACKWARD);
+        if (!enters || !way.edges.rows.data || 16 * warp >= slice.width) return;
+        const int first = ssd.edge_row(s.first - s.second * SIDE, slice);
+        UNROLLED(half, 2)
+            store_shuffled(way.edges.rows.template at<bf16>(first + me.row(2 * half), 0), packed,
+                           half);
     }
 
+    // A thread makes unit lane % 8 of four rows of `mix`.
+    DEV int mix_row(int i) const {
+        return 16 * me.warp + 4 * i + me.lane / 8;
+    }
+    DEV Array<Pairs4, 4> load_scores(const Stride &s) const {
+        const Pairs4 *first =
+            ssd.scores_of(group).template at<Pairs4>(s.first, s.second * SIDE + me.lane % 8 * 8);
+        Array<Pairs4, 4> scores;
+        UNROLLED(i, 4) scores[i] = first[min(mix_row(i), s.count - 1) * (SSD_CHUNK / 8)];
+        return scores;
+    }
     // For a row and two columns, `shift` further apart than the thread's first: the halves whose
     // tokens come in the right order. Each half is counted from 0x8000, so its top bit tells.
     DEV Pair causal_mask(int shift) const {
         const Pair apart = (mix_row(0) - me.lane % 8 * 8 + shift) * 0x10001u - 0x10000;
         return spread_signs(DIRECTION == FORWARD ? 0x80008000 + apart : 0x80008000 - apart);
     }
-    DEV void write_mix(const Exponents &e, float skip) {
-        Panel<SIDE> &mix = shared.mix[index];
+    DEV void write_mix(const Array<Pairs4, 4> &scores, const Exponents &e, float skip) {
         const int unit = me.lane % 8;
         const auto across = *reinterpret_cast<const Array<float, 8> *>(
             (DIRECTION == FORWARD ? e.keys : e.sums) + 8 * unit);
@@ -173,11 +187,11 @@ template <class K, Direction DIRECTION> struct Walk {
             UNROLLED(c, 4)
                 weights[c] = mul2(scores[i][c], pack(decay(2 * c), decay(2 * c + 1))) &
                              causal_mask(4 * i - 2 * c);
-            mix.unit(mix_row(i), unit) = weights;
+            shared.mix.unit(mix_row(i), unit) = weights;
         }
         __syncwarp();
         const int row = 16 * me.warp + me.lane % 16;
-        bf16 &diagonal = reinterpret_cast<bf16 *>(&mix.unit(row, row / 8))[row % 8];
+        bf16 &diagonal = reinterpret_cast<bf16 *>(&shared.mix.unit(row, row / 8))[row % 8];
         if (me.lane < 16) diagonal = pack(unpack(diagonal, 0) + skip, 0);
     }
 
@@ -192,92 +206,88 @@ template <class K, Direction DIRECTION> struct Walk {
         UNROLLED(i, K::STATES / 2) state[i] *= factors.state;
         return scaled;
     }
-    // `meanwhile` is done while the first products run.
-    template <class Meanwhile>
-    DEV void advance(int turn, int stage, float skip, Meanwhile meanwhile) {
-        const Stride s = stride(turn);
-        const Exponents &exponents = shared.exponents[stage][index];
-        const Factors factors(exponents, DIRECTION, me.lane);
-        const Fragments<SIDE> in = load_turned(shared.in[stage][index]);
-        const Fragments<K::STATES> entering = pack(state);
-        if (keeps_edge(turn, s)) store_edge(entering, s);
-        const Fragments<SIDE> scaled = prepare_update(in, factors);
-        Sums<SIDE> out;
-        begin_batch(state);
-        start_product<ALONG>(out, entering, shared.bc[stage][K::OUTPUT], false);
-        commit_batch();
-        start_product<DOWN>(state, scaled, shared.bc[stage][0], true);
-        commit_batch();
-        meanwhile();
-        write_mix(exponents, skip);
-        publish_panels();
-        fetch_scores(turn + 1);
-        await_batches<1>(out);
+    DEV void scale_reads(Sums<SIDE> &out, const Factors &factors) const {
         UNROLLED(j, 8)
             UNROLLED(e, 2) {
                 const float factor = __shfl_sync(ALL_LANES, factors.reads[e], 4 * j + me.q);
                 UNROLLED(half, 2) out[4 * j + 2 * half + e] *= factor;
             }
-        __syncthreads();
-        begin_batch(out);
-        start_product<ALONG>(out, in, shared.mix[index], true);
+    }
+    DEV void advance(unsigned turn, float skip) {
+        const int stage = turn % K::STAGES;
+        const Stride s = stride(turn);
+        const Array<Pairs4, 4> scores = load_scores(s);
+        const Fragments<K::STATES> entering = pack(state);
+        keep_edge(turn, s, entering);
+        await_stage(turn);
+        if (turn > 0) send_out(turn - 1);
+        const Factors factors(shared.exponents[stage], DIRECTION, me.lane);
+        const Fragments<SIDE> in = load_turned(shared.in[stage]);
+        const Fragments<SIDE> scaled = prepare_update(in, factors);
+
+        Sums<SIDE> out;
+        begin_batch(state);
+        start_product<ALONG>(out, entering, shared.bc[stage][K::OUTPUT], false);
+        start_product<DOWN>(state, scaled, shared.bc[stage][0], true);
         commit_batch();
+        write_mix(scores, shared.exponents[stage], skip);
+        publish_panels();
         await_batches<0>(out, state);
-        store_turned(shared.in[stage][index], pack(out));
+        scale_reads(out, factors);
+        if (warp == OUT_WARP) await_sent_boxes();
+        __syncthreads();
+
+        begin_batch(out);
+        start_product<ALONG>(out, in, shared.mix, true);
+        commit_batch();
+        fetch(turn + K::STAGES, stage);
+        await_batches<0>(out);
+        store_turned(shared.out, pack(out));
+        publish_panels();
     }
 
-    // Calls step(turn, stage, refill) for each stride, once its data have come.
-    template <class Step> DEV void each_stride(Step step) {
-        int spare = K::STAGES - 1;
-#pragma unroll 1
-        for (int turn = 0, stage = 0; turn < strides; turn++) {
-            await_copies<K::STAGES - 2>();
-            publish_panels();
-            __syncthreads();
-            step(turn, stage, [&] {
-                if (K::OUTPUT && turn > 0) store_out(turn - 1, spare);
-                fetch(turn + K::STAGES - 1, spare);
-            });
-            spare = stage;
-            stage = stage == K::STAGES - 1 ? 0 : stage + 1;
-        }
-        await_copies<0>();
-        __syncthreads();
-        if (K::OUTPUT) store_out(strides - 1, spare);
-    }
     DEV void run() {
-        UNROLLED(i, K::STAGES - 1) fetch(i, i);
-        fetch_scores(0);
+        start_fetching();
         const float skip = ssd.skip[slice.head];
         move_state<false>(is_joined(true) ? summary() : is_outermost(true) ? way.from : nullptr);
-        each_stride([&](int turn, int stage, auto refill) { advance(turn, stage, skip, refill); });
+#pragma unroll 1
+        for (int turn = 0; turn < strides; turn++) advance(turn, skip);
+        await_copies<0>();
+        __syncthreads();
+        send_out(strides - 1);
         if (is_outermost(false)) move_state<true>(way.to);
+        await_sent_boxes();
     }
     DEV void summarize() {
-        UNROLLED(i, K::STAGES - 1) fetch(i, i);
+        start_fetching();
         float elapsed = 0;
-        each_stride([&](int, int stage, auto refill) {
-            const Exponents &exponents = shared.exponents[stage][index];
+#pragma unroll 1
+        for (int turn = 0; turn < strides; turn++) {
+            const int stage = turn % K::STAGES;
+            await_stage(turn);
+            const Exponents &exponents = shared.exponents[stage];
             elapsed += exponents.sums[SIDE - 1] - exponents.before;
-            const Fragments<SIDE> scaled = prepare_update(load_turned(shared.in[stage][index]),
+            const Fragments<SIDE> scaled = prepare_update(load_turned(shared.in[stage]),
                                                           Factors(exponents, DIRECTION, me.lane));
             begin_batch(state);
             start_product<DOWN>(state, scaled, shared.bc[stage][0], true);
             commit_batch();
-            refill();
             await_batches<0>(state);
-        });
+            __syncthreads();
+            fetch(turn + K::STAGES, stage);
+        }
+        await_copies<0>();
         move_state<true>(summary());
-        if (me.thread == 0 && slice.channel == slice.head * ssd.head_size)
+        if (me.thread == 0 && slice.column == 0)
             ssd.elapsed[piece.summary * ssd.heads + slice.head] = elapsed;
     }
 };
 
 template <class K, Direction DIRECTION>
-__global__ void __launch_bounds__(K::THREADS, 2 / K::SLICES)
+__global__ void __launch_bounds__(WARPGROUP, 2)
     walk_kernel(const __grid_constant__ Ssd ssd, const Piece *pieces, bool whole) {
     await_turn();
-    Walk<K, DIRECTION> walk(ssd, pieces[blockIdx.x / (ssd.slices / K::SLICES)]);
+    Walk<K, DIRECTION> walk(ssd, pieces[blockIdx.x / ssd.slices]);
     if constexpr (K::OUTPUT)
         walk.run();
     else if (whole || walk.is_joined(false))
@@ -287,28 +297,24 @@ __global__ void __launch_bounds__(K::THREADS, 2 / K::SLICES)
 template <class K>
 void run(Device &device, const Ssd &ssd, Direction direction, const Piece *pieces, int count,
          bool whole) {
+    static_assert(Shared<K>::bytes() <= LEAST_SHARED_BYTES);
     launch(device, K::OUTPUT ? "SSD walk" : "SSD summary",
            direction == FORWARD ? walk_kernel<K, FORWARD> : walk_kernel<K, BACKWARD>,
-           int64_t(count) * ssd.slices / K::SLICES, K::THREADS, sizeof(Shared<K>), ssd, pieces,
-           whole);
+           int64_t(count) * ssd.slices, WARPGROUP, Shared<K>::bytes(), ssd, pieces, whole);
 }
 
-template <int STATES> using Single = Kind<STATES, 1, 2, true>;
-template <int STATES> using Summary = Kind<STATES, 1, 3, false>;
-static_assert(sizeof(Shared<Single<PM_SSD_MORE_STATES>>) <= LEAST_SHARED_BYTES);
-static_assert(sizeof(Shared<Summary<PM_SSD_MORE_STATES>>) <= LEAST_SHARED_BYTES);
+template <bool OUTPUT> auto run_for(const Ssd &ssd) {
+    return ssd.states == PM_SSD_MORE_STATES ? run<Kind<PM_SSD_MORE_STATES, OUTPUT>>
+                                            : run<Kind<PM_SSD_FEWER_STATES, OUTPUT>>;
+}
 
 } // namespace
 
 void walk_pieces(Device &device, const Ssd &ssd, Direction direction) {
-    const auto chosen = ssd.states == PM_SSD_FEWER_STATES ? run<Single<PM_SSD_FEWER_STATES>>
-                                                          : run<Single<PM_SSD_MORE_STATES>>;
-    chosen(device, ssd, direction, device.batch.ssd.all, device.batch.ssd.count, false);
+    run_for<true>(ssd)(device, ssd, direction, device.batch.ssd.all, device.batch.ssd.count, false);
 }
 
 void summarize_pieces(Device &device, const Ssd &ssd, Direction direction, const Piece *pieces,
                       int count, bool whole) {
-    const auto chosen = ssd.states == PM_SSD_FEWER_STATES ? run<Summary<PM_SSD_FEWER_STATES>>
-                                                          : run<Summary<PM_SSD_MORE_STATES>>;
-    chosen(device, ssd, direction, pieces, count, whole);
+    run_for<false>(ssd)(device, ssd, direction, pieces, count, whole);
 }

@@ -9,11 +9,21 @@ template <class Kernel> bool awaits_turn(Kernel) {
     return true;
 }
 
+template <class Kernel> bool is_90a(Kernel) {
+    return false;
+}
+
 template <class... Parameters, class... Arguments>
 cudaError_t start_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigned threads,
                          size_t shared_bytes, cudaStream_t, bool, Arguments... arguments) {
     emulator::run_grid(blocks, threads, shared_bytes, [&] { kernel(arguments...); });
     return cudaSuccess;
+}
+
+struct TensorMap {};
+
+template <class... Arguments> bool describe_tensor(TensorMap &, Arguments...) {
+    return true;
 }
 
 template <class X> X *dynamic_shared() {
@@ -26,6 +36,10 @@ inline char *advance_bytes(char *base, int count, int bytes) {
 
 inline float fast_exp2(float x) {
     return exp2f(x);
+}
+
+inline float fast_log2(float x) {
+    return log2f(x);
 }
 
 inline float fast_tanh(float x) {
