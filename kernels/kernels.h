@@ -23,6 +23,8 @@ enum {
     PM_HEAD_UNIT = 16,        // an SSD head's size is a multiple of this
     PM_SSD_FEWER_STATES = 64, // an SSD has one of these two numbers of states
     PM_SSD_MORE_STATES = 128,
+    PM_SMALL_HEAD = 64, // attention's heads have one of these two sizes
+    PM_LARGE_HEAD = 128,
     PM_NORM_PARTS = 3, // see pm_part_norm
 };
 
@@ -69,6 +71,7 @@ typedef struct {
     int64_t tokens, width;
     int64_t channels; // of any convolution, scan or gated norm
     pm_ssd_shape ssd; // that of every SSD; zeros if there is none
+    int64_t attention_heads;
 } pm_limits;
 
 // out[m, n] = a[m, k] b[k, n], summed in fp32. A transposed operand is stored the other way round.
@@ -94,19 +97,21 @@ typedef struct {
     int count;
 } pm_products;
 
-// residual[t] = table[ids[t]]
+// residual[t] = scale table[ids[t]]
 typedef struct {
     int64_t width;
     pm_halves table; // [vocabulary, width]
     float *residual; // [tokens, width]
+    float scale;
 } pm_embedding;
 
-// table[ids[t] - first_id] += residual[t], for the ids from `first_id` on
+// table[ids[t] - first_id] += scale residual[t], for the ids from `first_id` on
 typedef struct {
     int64_t width;
     float *table;
     const float *residual;
     int64_t first_id;
+    float scale;
 } pm_embedding_gradients;
 
 // normed = residual / rms(residual) * weight. Where the sum of squares overflows it is NaN, not 0,
@@ -273,13 +278,36 @@ typedef struct {
     pm_activation_kind kind;
     int64_t channels; // a multiple of 8
     pm_rows in;
-    pm_rows out; // backward writes it again, so that no layer keeps it
+    pm_rows out;    // backward writes it again, so that no layer keeps it
+    int64_t tokens; // rows: those of the batch, or of a part of it
 } pm_activation;
 
 typedef struct {
     pm_rows out; // read; may be the activation's `out`
     pm_rows in;  // written; may be the activation's `in`
 } pm_activation_gradients;
+
+// Query head h takes its keys and values from head h / (heads / key_heads).
+typedef struct {
+    int64_t heads, key_heads, head_size;
+} pm_attention_shape;
+
+// out[t] = softmax(scale q[t] k') v in each head, over the tokens of t's segment up to t itself.
+typedef struct {
+    pm_attention_shape shape;
+    float scale;     // above 0
+    pm_rows q, k, v; // of `heads`, `key_heads` and `key_heads` times `head_size` columns
+    pm_rows out;     // backward reads it
+    float *log_sums; // [tokens, heads]: the logs of the softmax's divisors; NULL if no backward
+    // For generation, in forward and with one segment: `k` and `v` begin with the rows of this many
+    // earlier tokens, which every query sees.
+    int64_t past;
+} pm_attention;
+
+typedef struct {
+    pm_rows out; // read
+    pm_rows q, k, v;
+} pm_attention_gradients;
 
 // Softmax cross-entropy of the batch's tokens from `first` on. Without a target, a token's loss,
 // hit and gradient are 0, whatever its logits hold. Without `gradient` the logits are fp32 on every
@@ -335,6 +363,8 @@ enum { PM_LIVE_MARKS = 1 << 16 };
     X(part_norm_backward, const pm_part_norm *op, pm_rows gradient)                                \
     X(activation_forward, const pm_activation *op)                                                 \
     X(activation_backward, const pm_activation *op, const pm_activation_gradients *gradients)      \
+    X(attention_forward, const pm_attention *op)                                                   \
+    X(attention_backward, const pm_attention *op, const pm_attention_gradients *gradients)         \
     X(loss, const pm_loss *op)                                                                     \
     X(adamw, const pm_adamw *op)                                                                   \
     /* *total += the sum of the values, or of their squares. */                                    \

@@ -17,7 +17,7 @@ typedef struct {
     pm_device device;
     pm_device *inner;
     bool recording;
-    double tokens; // of the loaded batch
+    double tokens, pairs; // of the loaded batch; a pair is a token and one that it attends to
     pm_profile profile;
     pm_mark newest;
     int64_t started, settled; // calls
@@ -153,7 +153,13 @@ static void zero(pm_device *device, void *block, size_t bytes) {
 }
 
 static void load_batch(pm_device *device, const pm_batch *batch) {
-    ((profiler *)device)->tokens = (double)batch->tokens;
+    profiler *p = (profiler *)device;
+    p->tokens = (double)batch->tokens;
+    p->pairs = 0;
+    for (int64_t i = 0; i < batch->segments; i++) {
+        const double length = batch->offsets[i + 1] - batch->offsets[i];
+        p->pairs += length * (length + 1) / 2;
+    }
     TIME("load_batch", batch_bytes(device, 0, 2), 0, PASS(load_batch, batch));
 }
 
@@ -297,19 +303,43 @@ static void part_norm_backward(pm_device *device, const pm_part_norm *op, pm_row
          PASS(part_norm_backward, op, gradient));
 }
 
-static int64_t input_columns(const pm_activation *op) {
-    return op->kind == PM_SWIGLU ? 2 * op->channels : op->channels;
+static double activation_bytes(const pm_device *device, const pm_activation *op) {
+    const int64_t columns = (op->kind == PM_SWIGLU ? 3 : 2) * op->channels;
+    return (double)(op->tokens * columns) * (double)device->activation_bytes;
 }
 
 static void activation_forward(pm_device *device, const pm_activation *op) {
-    TIME("activation_forward", batch_bytes(device, input_columns(op) + op->channels, 0), 0,
-         PASS(activation_forward, op));
+    TIME("activation_forward", activation_bytes(device, op), 0, PASS(activation_forward, op));
 }
 
 static void activation_backward(pm_device *device, const pm_activation *op,
                                 const pm_activation_gradients *gradients) {
-    TIME("activation_backward", batch_bytes(device, 2 * (input_columns(op) + op->channels), 0), 0,
+    TIME("activation_backward", 2 * activation_bytes(device, op), 0,
          PASS(activation_backward, op, gradients));
+}
+
+// Of q, k, v and the output.
+static double attention_bytes(const pm_device *device, const pm_attention *op) {
+    return batch_bytes(device, 2 * (op->shape.heads + op->shape.key_heads) * op->shape.head_size,
+                       op->shape.heads);
+}
+
+// Of one product. As in FlashAttention's figures, forward counts as two and backward as five.
+static double attention_flops(const pm_device *device, const pm_attention *op) {
+    const profiler *p = (const profiler *)device;
+    return 2 * (p->pairs + p->tokens * (double)op->past) *
+           (double)(op->shape.heads * op->shape.head_size);
+}
+
+static void attention_forward(pm_device *device, const pm_attention *op) {
+    TIME("attention_forward", attention_bytes(device, op), 2 * attention_flops(device, op),
+         PASS(attention_forward, op));
+}
+
+static void attention_backward(pm_device *device, const pm_attention *op,
+                               const pm_attention_gradients *gradients) {
+    TIME("attention_backward", 2 * attention_bytes(device, op), 5 * attention_flops(device, op),
+         PASS(attention_backward, op, gradients));
 }
 
 static void loss(pm_device *device, const pm_loss *op) {

@@ -42,16 +42,14 @@ VECTORISED static void backward_token(const pm_activation *op,
 }
 
 void pm_cpu_activation_forward(pm_device *device, const pm_activation *op) {
-    const pm_cpu *cpu = pm_cpu_if_sound(device);
-    if (!cpu) return;
+    if (!pm_cpu_if_sound(device)) return;
 #pragma omp parallel for
-    for (int64_t token = 0; token < cpu->tokens; token++) forward_token(op, token);
+    for (int64_t token = 0; token < op->tokens; token++) forward_token(op, token);
 }
 
 void pm_cpu_activation_backward(pm_device *device, const pm_activation *op,
                                 const pm_activation_gradients *gradients) {
-    const pm_cpu *cpu = pm_cpu_if_sound(device);
-    if (!cpu) return;
+    if (!pm_cpu_if_sound(device)) return;
 #pragma omp parallel for
-    for (int64_t token = 0; token < cpu->tokens; token++) backward_token(op, gradients, token);
+    for (int64_t token = 0; token < op->tokens; token++) backward_token(op, gradients, token);
 }

@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "kernels/cpu/lanes.h"
 
 void pm_cpu_embedding_forward(pm_device *device, const pm_embedding *op) {
@@ -7,9 +5,12 @@ void pm_cpu_embedding_forward(pm_device *device, const pm_embedding *op) {
     if (!cpu) return;
     const float *table = op->table.rounded;
 #pragma omp parallel for
-    for (int64_t token = 0; token < cpu->tokens; token++)
-        memcpy(op->residual + token * op->width, table + cpu->ids[token] * op->width,
-               (size_t)op->width * sizeof(float));
+    for (int64_t token = 0; token < cpu->tokens; token++) {
+        const float *from = table + cpu->ids[token] * op->width;
+        float *to = op->residual + token * op->width;
+#pragma omp simd
+        for (int64_t i = 0; i < op->width; i++) to[i] = op->scale * from[i];
+    }
 }
 
 // A thread owns columns, so the tokens of one id are added in their order.
@@ -24,7 +25,7 @@ void pm_cpu_embedding_backward(pm_device *device, const pm_embedding_gradients *
             if (row < 0) continue;
             float *to = gradients->table + row * width + first;
             const float *from = gradients->residual + token * width + first;
-            EACH_LANE(i) to[i] += from[i];
+            EACH_LANE(i) to[i] += gradients->scale * from[i];
         }
     }
 }

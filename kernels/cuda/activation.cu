@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(THREADS) activation_kernel(const Activation a)
 
 template <bool BACKWARD>
 void activate(Device &device, const pm_activation &op, const pm_activation_gradients &gradients) {
-    const int tokens = device.batch.tokens;
+    const int tokens = op.tokens;
     launch(device, "activation",
            op.kind == PM_SWIGLU ? activation_kernel<PM_SWIGLU, BACKWARD>
                                 : activation_kernel<PM_RELU_SQUARED, BACKWARD>,

@@ -1,4 +1,4 @@
-// Maths:  residual[t] = table[ids[t]]; backward adds each token's gradient to its id's row.
+// Maths:  residual[t] = scale table[ids[t]]; backward adds each token's gradient to its id's row.
 // Shapes: table [vocabulary, width], residual [tokens, width], both fp32.
 // Split:  backward gives a block one strip of the tokens sorted by id, so it needs no atomics.
 // Bytes:  reads and writes [tokens, width] about once.
@@ -16,15 +16,16 @@ __global__ void gather_kernel(const pm_embedding op, const int32_t *ids, int tok
     await_turn();
     const int64_t first = 4 * (blockIdx.x * int64_t(THREADS) + threadIdx.x);
     const int64_t token = first / op.width;
-    if (token < tokens)
-        floats4(op.residual + first) =
-            Halves4(op.table, ids[token] * op.width + first % op.width).load();
+    if (token >= tokens) return;
+    Floats4 values = Halves4(op.table, ids[token] * op.width + first % op.width).load();
+    UNROLLED(c, 4) values[c] *= op.scale;
+    floats4(op.residual + first) = values;
 }
 
 // Sums rows of `from`: those that `places` lists, or without it the strip's own range.
 __global__ void __launch_bounds__(MOST_STRIP_THREADS, 1)
     add_strips_kernel(const Strip *strips, const int32_t *places, const float *from, float *table,
-                      float *partial_rows, int64_t width, int64_t first_id) {
+                      float *partial_rows, int64_t width, int64_t first_id, float scale) {
     await_turn();
     const Strip strip = strips[blockIdx.x];
     if (strip.row >= 0 && strip.row < first_id) return;
@@ -36,7 +37,7 @@ __global__ void __launch_bounds__(MOST_STRIP_THREADS, 1)
 #pragma unroll 8
         for (int i = strip.begin; i < strip.end; i++) {
             const Floats4 term = floats4(from + (places ? places[i] : i) * width + column);
-            UNROLLED(c, 4) total[c] += term[c];
+            UNROLLED(c, 4) total[c] += scale * term[c];
         }
         floats4(to + column) = total;
     }
@@ -100,8 +101,8 @@ void embedding_backward(pm_device *base, const pm_embedding_gradients *gradients
     const int threads = PM_MIN(pm_round_up(gradients->width / 4, WARP), MOST_STRIP_THREADS);
     launch(device, "embedding gradient", add_strips_kernel, batch.strip_count, threads, 0,
            batch.strips, batch.by_id, gradients->residual, gradients->table, partial_rows,
-           gradients->width, gradients->first_id);
+           gradients->width, gradients->first_id, gradients->scale);
     launch(device, "embedding gradient", add_strips_kernel, batch.total_count, threads, 0,
            batch.totals, nullptr, partial_rows, gradients->table, nullptr, gradients->width,
-           gradients->first_id);
+           gradients->first_id, 1.f);
 }

@@ -133,7 +133,7 @@ void rig_batch(rig *r, const batch_shape *shape, int64_t width, int64_t channels
     r->ids = rig_allocate((size_t)r->tokens, sizeof(int32_t));
     r->targets = rig_allocate((size_t)r->tokens, sizeof(int32_t));
     for (int64_t i = 0; i < r->tokens; i++) r->targets[i] = PM_NO_TARGET;
-    r->limits = (pm_limits){r->tokens, width, channels, r->limits.ssd};
+    r->limits = (pm_limits){r->tokens, width, channels, r->limits.ssd, r->limits.attention_heads};
     int64_t bytes = (int64_t)r->kernels->scratch_bytes(r->device, &r->limits);
     r->scratch = rig_tensor(r, (tensor){"scratch", OPAQUE, BYTES, 1, .columns = bytes});
 }

@@ -96,7 +96,7 @@ void rig_skip_if_large(int64_t elements);           // under PM_TEST_SMALL
 bool rig_flag(const char *name, const char *value); // whether the environment has this setting
 
 // Comes first: the limits are exactly this batch's. Skips large ones under PM_TEST_SMALL.
-// A test of the SSD sets `limits.ssd` beforehand.
+// A test of the SSD or of attention sets its part of `limits` beforehand.
 void rig_batch(rig *r, const batch_shape *shape, int64_t width, int64_t channels);
 
 tensor *rig_tensor(rig *r, tensor description);

@@ -46,7 +46,7 @@ static void reference(rig *r, void *tensors) {
 static void calls(rig *r, void *tensors) {
     const activation_case *c = r->row;
     const activation_tensors *s = tensors;
-    pm_activation op = {c->kind, c->channels, rows_of(s->in), rows_of(s->out)};
+    pm_activation op = {c->kind, c->channels, rows_of(s->in), rows_of(s->out), r->tokens};
     r->kernels->activation_forward(r->device, &op);
     op.out = rows_of(s->out_again);
     r->kernels->activation_backward(

@@ -23,6 +23,8 @@ static const embedding_case cases[] = {
     {"70,000 documents", .batch = {{2, TIMES(70000)}}, .width = 32, .vocabulary = 1000},
 };
 
+#define SCALE 0.75F
+
 typedef struct {
     tensor *table, *residual, *d_table, *d_residual;
     split_tensor split;
@@ -33,9 +35,10 @@ static void reference(rig *r, void *tensors) {
     const int64_t first = ((const embedding_case *)r->row)->first_trained_id;
     for (int64_t token = 0; token < r->tokens; token++) {
         for (int64_t i = 0; i < r->limits.width; i++) {
-            want_exactly(s->residual, token, i, value_at(s->table, r->ids[token], i));
+            want_exactly(s->residual, token, i, SCALE * value_at(s->table, r->ids[token], i));
             if (r->ids[token] >= first)
-                want_more(s->d_table, r->ids[token] - first, i, value_at(s->d_residual, token, i));
+                want_more(s->d_table, r->ids[token] - first, i,
+                          SCALE * value_at(s->d_residual, token, i));
         }
     }
 }
@@ -44,10 +47,12 @@ static void calls(rig *r, void *tensors) {
     const embedding_tensors *s = tensors;
     int64_t width = r->limits.width;
     const pm_halves table = rig_split(r, s->split, s->table);
-    r->kernels->embedding_forward(r->device, &(pm_embedding){width, table, data_of(s->residual)});
+    r->kernels->embedding_forward(r->device,
+                                  &(pm_embedding){width, table, data_of(s->residual), SCALE});
     r->kernels->embedding_backward(
-        r->device, &(pm_embedding_gradients){width, data_of(s->d_table), data_of(s->d_residual),
-                                             ((const embedding_case *)r->row)->first_trained_id});
+        r->device,
+        &(pm_embedding_gradients){width, data_of(s->d_table), data_of(s->d_residual),
+                                  ((const embedding_case *)r->row)->first_trained_id, SCALE});
 }
 
 static void embedding(rig *r) {

@@ -83,4 +83,4 @@ typedef struct {
     void (*back)(const context *c, const void *kept);
 } reference_block;
 
-extern const reference_block reference_mamba1, reference_mamba2, reference_mlp;
+extern const reference_block reference_mamba1, reference_mamba2, reference_mlp, reference_attention;

@@ -7,13 +7,13 @@
 
 static const reference_block *block_at(const pm_model *model, int64_t index) {
     static const reference_block *const all[] = {&reference_mamba1, &reference_mamba2,
-                                                 &reference_mlp, NULL};
+                                                 &reference_mlp, &reference_attention, NULL};
     for (const reference_block *const *block = all; *block; block++)
         if ((*block)->kind == model->kinds[pm_model_kind_at(model, index)]) return *block;
     abort();
 }
 
-// sum = input + block(norm(input))
+// sum = input + branch block(norm(input))
 typedef struct {
     const reference_block *block;
     void *kept;
@@ -28,14 +28,14 @@ static stage run_stage(context *c, int64_t index, matrix input) {
     s.normed = norm(c, input, s.gain);
     s.kept = s.block->run(c, index, s.normed, &s.output);
     for (int64_t i = 0; i < c->length * input.columns; i++)
-        s.sum.value[i] = input.value[i] + s.output.value[i];
+        s.sum.value[i] = input.value[i] + c->model->factors.branch * s.output.value[i];
     return s;
 }
 
 static void stage_back(const context *c, const stage *s) {
     for (int64_t i = 0; i < c->length * s->input.columns; i++) {
         s->input.gradient[i] += s->sum.gradient[i];
-        s->output.gradient[i] = s->sum.gradient[i];
+        s->output.gradient[i] = c->model->factors.branch * s->sum.gradient[i];
     }
     s->block->back(c, s->kept);
     norm_back(c, s->input, s->gain, s->normed);
@@ -68,7 +68,8 @@ double reference_loss(const pm_model *model, const double *weights, const pm_doc
 
     const matrix embedded = zeros(&c, c.length, width);
     for (int64_t t = 0; t < c.length; t++)
-        for (int64_t i = 0; i < width; i++) AT(embedded, t, i) = AT(table, document->ids[t], i);
+        for (int64_t i = 0; i < width; i++)
+            AT(embedded, t, i) = model->factors.embedding * AT(table, document->ids[t], i);
     matrix hidden = embedded;
     for (int64_t index = 0; index < blocks; index++) {
         stages[index] = run_stage(&c, index, hidden);
@@ -76,6 +77,8 @@ double reference_loss(const pm_model *model, const double *weights, const pm_doc
     }
     const matrix normed = norm(&c, hidden, gain),
                  logits = linear(&c, normed, head, model->vocabulary);
+    const int64_t logit_count = c.length * model->vocabulary;
+    for (int64_t i = 0; i < logit_count; i++) logits.value[i] /= model->factors.logit_divisor;
     double total = 0;
     for (int64_t t = 0; t < c.length; t++) {
         const double loss = cross_entropy(logits, t, document->targets[t], outputs.hits);
@@ -87,12 +90,15 @@ double reference_loss(const pm_model *model, const double *weights, const pm_doc
                (size_t)model->vocabulary * sizeof(double));
 
     if (outputs.gradients) {
+        for (int64_t i = 0; i < logit_count; i++)
+            logits.gradient[i] /= model->factors.logit_divisor;
         linear_back(&c, normed, head, logits);
         norm_back(&c, hidden, gain, normed);
         for (int64_t index = blocks; index-- > 0;) stage_back(&c, &stages[index]);
         for (int64_t t = 0; t < c.length; t++)
             for (int64_t i = 0; i < width; i++)
-                GRADIENT(table, document->ids[t], i) += GRADIENT(embedded, t, i);
+                GRADIENT(table, document->ids[t], i) +=
+                    model->factors.embedding * GRADIENT(embedded, t, i);
         adapters_back(&c, outputs.gradients);
     }
     release_all(&c);

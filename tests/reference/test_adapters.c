@@ -81,7 +81,7 @@ static void training_starts_at_the_base_and_leaves_it_alone(void **state) {
         const double first = loss_of(engine, &t);
         assert_close(first, unadapted, rounding_of(device) / 50 * first);
         float *before = read_flat(engine, &t, PM_WEIGHTS);
-        for (int64_t step = 1; step <= 3; step++) {
+        for (int64_t step = 1; step <= 5; step++) {
             const pm_update update = {0.01, 0.9, 0.95, 1e-8, 0.1, 1, .step = step};
             pm_step_result result;
             assert_ok(pm_engine_submit(engine, t.documents, t.count, &update, &err), &err);

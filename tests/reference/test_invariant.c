@@ -154,7 +154,7 @@ static void check_micro_batches(pm_device *device, const trial *t, const int64_t
         char what[64];
         (void)snprintf(what, sizeof what, "micro-batches of %d", (int)*sizes);
         outcome got = engine_outcome(device, t, (pm_engine_options){.micro_tokens = *sizes});
-        assert_true(got.step.micro_batches >= pm_ceil_div(t->tokens, *sizes));
+        assert_true(got.step.micro_batches >= pm_ceil_div(t->tokens, micro_tokens_for(t, *sizes)));
         assert_outcome(device, t, &got, &want, what);
         outcome_free(&got);
     }
@@ -184,6 +184,29 @@ static void uneven_micro_batches_share_one_divisor(void **state) {
     trial t = trial_of(pm_model_of(1, 32, 40), (int64_t[]){4, 4001, 0});
     check_micro_batches(device, &t, (int64_t[]){4001, 0});
     trial_free(&t);
+}
+
+// Twice a GPU's mini-sequence and a little more, in a model that ends with an MLP.
+static void mlps_in_mini_sequences_equal_the_reference(void **state) {
+    pm_device *device = device_of(state);
+    if (small_only()) skip_without_gpu();
+    pm_model model = pm_empty_model("mlp", 2, 32, 40);
+    model.mlp = (pm_mlp_sizes){.channels = 64, .gated = true};
+    pm_model_add_block(&model, &pm_mlp_block);
+    const packing p = {
+        "mini-sequences", {2 * PM_MAX(device->round_tokens, 1024), 5}, .small = false};
+    check_packing(device, model, &p);
+    check_packing(device, with_adapters(model, 3, 0), &p);
+    const int64_t bytes = (int64_t)device->activation_bytes * 3 * model.mlp.channels;
+    pm_memory_plan plans[2];
+    pm_error err;
+    for (int i = 0; i < 2; i++) {
+        const pm_engine_options options = {
+            model, .step_tokens = 1 << 20, .micro_tokens = 1 << 17, .head_tokens = 16,
+            .recompute = i ? PM_RECOMPUTE_LAYER : PM_RECOMPUTE_INNER};
+        assert_ok(pm_plan_memory(device, &options, &plans[i], &err), &err);
+    }
+    assert_true(plans[0].activation_bytes - plans[1].activation_bytes > bytes << 16);
 }
 
 // Every other head's decay is about exp(-300) at each token, which is 0 in fp32.
@@ -243,6 +266,7 @@ int main(void) {
         ON_BOTH_DEVICES(a_document_changes_no_bit_of_its_neighbours),
         ON_BOTH_DEVICES(any_micro_batch_gives_the_same_step_with_masks),
         ON_BOTH_DEVICES(uneven_micro_batches_share_one_divisor),
+        ON_BOTH_DEVICES(mlps_in_mini_sequences_equal_the_reference),
         ON_BOTH_DEVICES(time_steps_whose_decay_underflows_stay_exact),
         ON_BOTH_DEVICES(chunks_of_the_head_add_up),
         ON_BOTH_DEVICES(a_step_without_targets_has_no_gradient),

@@ -20,6 +20,7 @@ static void check_cut(pm_device *device, const trial *t, const outcome *want, in
 
 // The last piece is always full, so the sizes from 1 up put a cut before every token.
 static void check_every_cut(pm_device *device, pm_model model) {
+    if (pm_model_needs_whole_documents(&model)) return;
     const int64_t length = small_only() ? 7 : 35;
     trial t = trial_of(model, (int64_t[]){length, 0});
     t.targets[length - 1] = 5; // so that the last token's state matters too
@@ -92,12 +93,32 @@ static void feeding_gives_the_whole_documents_logits(void **state) {
         check_feeding(device_of(state), sample_model(sample));
 }
 
+// A prompt that is longer than a micro-batch passes through the cache in pieces.
+static void attention_reads_in_pieces_only_for_generation(void **state) {
+    pm_device *device = device_of(state);
+    trial t = trial_of(sample_model(2), (int64_t[]){small_only() ? 9 : 150, 0}), none = t;
+    none.count = 0;
+    const pm_engine_options options = {.micro_tokens = t.tokens / 2};
+    pm_engine *engine = open_engine(device, &none, options);
+    pm_error err;
+    float got[40];
+    double want[40];
+    assert_ok(pm_engine_feed(engine, t.ids, t.tokens, true, got, &err), &err);
+    reference_loss(&t.model, t.weights, t.documents, (reference_outputs){.last_logits = want});
+    for (int v = 0; v < 40; v++) assert_close(got[v], want[v], 2 * rounding_of(device));
+    assert_fails(pm_engine_evaluate(engine, t.documents, 1, &(pm_score){0}, NULL, &err), &err,
+                 "memory was planned for");
+    pm_engine_close(engine);
+    trial_free(&t);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_DEVICES(every_cut_is_exact),
         ON_BOTH_DEVICES(gradients_reach_back_through_many_pieces),
         ON_BOTH_DEVICES(pieces_may_be_long_themselves),
         ON_BOTH_DEVICES(feeding_gives_the_whole_documents_logits),
+        ON_BOTH_DEVICES(attention_reads_in_pieces_only_for_generation),
     };
     return cmocka_run_group_tests(tests, NULL, close_devices);
 }

@@ -56,16 +56,18 @@ pm_model small_model(void) {
     return pm_model_of(2, 32, 40);
 }
 
-// In `pattern`, 1 is Mamba-1, 2 is Mamba-2 and - an MLP.
+// In `pattern`, 1 is Mamba-1, 2 is Mamba-2, * attention and - an MLP.
 static pm_model mixed_model(const char *pattern, bool gated) {
     pm_model model = pm_empty_model("mixed", (int64_t)strlen(pattern), 32, 40);
     model.mamba1 = small_model().mamba1;
     model.mamba2 = (pm_mamba2_sizes){
         .heads = 4, .head_size = 32, .states = 64, .groups = 2, .most_dt = INFINITY};
     model.mlp = (pm_mlp_sizes){.channels = 96, .gated = gated};
+    model.attention = (pm_attention_sizes){2, 1, gated ? 64 : 128, .scale = 0.3F};
     for (; *pattern; pattern++)
         pm_model_add_block(&model, *pattern == '1'   ? &pm_mamba1_block
                                    : *pattern == '2' ? &pm_mamba2_block
+                                   : *pattern == '*' ? &pm_attention_block
                                                      : &pm_mlp_block);
     return model;
 }
@@ -77,6 +79,13 @@ pm_model grouped_model(void) {
 static pm_model with_falcon_norms(pm_model model) {
     model.mamba1.dt_rank = 5;
     model.mamba1.dt_bc_epsilon = 1e-2F;
+    return model;
+}
+
+// The large epsilon shows a norm that is given the wrong one.
+static pm_model with_factors(pm_model model) {
+    model.factors = (pm_factors){.embedding = 0.6F, .branch = 0.4F, .logit_divisor = 0.8F};
+    model.norm_epsilon = 0.005F;
     return model;
 }
 
@@ -93,12 +102,16 @@ pm_model with_adapters(pm_model model, int64_t rank, int64_t added_rows) {
 }
 
 size_t sample_models(void) {
-    return small_only() ? 2 : 4;
+    return small_only() ? 3 : 6;
 }
 
 pm_model sample_model(size_t index) {
-    const pm_model models[] = {small_model(), with_falcon_norms(mixed_model("1-2-", true)),
-                               mixed_model("-21-1", false), grouped_model()};
+    const pm_model models[] = {small_model(),
+                               with_falcon_norms(mixed_model("1-2-", true)),
+                               with_factors(mixed_model("*-1", true)),
+                               mixed_model("-21-1", false),
+                               grouped_model(),
+                               mixed_model("*2-*", false)};
     return models[index];
 }
 
@@ -171,8 +184,15 @@ static float *as_floats(const double *values, int64_t count, double scale) {
     return floats;
 }
 
+int64_t micro_tokens_for(const trial *t, int64_t wanted) {
+    for (size_t d = 0; d < t->count && pm_model_needs_whole_documents(&t->model); d++)
+        wanted = PM_MAX(wanted, t->documents[d].length);
+    return wanted;
+}
+
 pm_engine *open_engine(pm_device *device, const trial *t, pm_engine_options options) {
     options.model = t->model;
+    if (options.micro_tokens > 0) options.micro_tokens = micro_tokens_for(t, options.micro_tokens);
     if (options.step_tokens == 0) options.step_tokens = t->tokens;
     for (size_t d = 0; d < t->count; d++)
         options.longest_document = PM_MAX(options.longest_document, t->documents[d].length);

@@ -44,6 +44,9 @@ trial trial_of(pm_model model, const int64_t *lengths);
 void mask_targets(trial *t, size_t document, int64_t first, int64_t end);
 void trial_free(trial *t);
 
+// More than is wanted, if the model's documents must stay whole. open_engine goes by this.
+int64_t micro_tokens_for(const trial *t, int64_t wanted);
+
 // `options` gets the trial's model, and its sizes where they are 0. The engine has its weights.
 pm_engine *open_engine(pm_device *device, const trial *t, pm_engine_options options);
 float *read_flat(pm_engine *engine, const trial *t, pm_flat_buffer buffer); // release with free()

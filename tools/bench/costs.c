@@ -59,8 +59,8 @@ typedef struct {
 } session;
 
 static double *price_of(pm_costs *costs, int term) {
-    double *const prices[PM_FIT_TERMS] = {&costs->step, &costs->micro_batch, &costs->token,
-                                          &costs->long_token, &costs->replay_token};
+    double *const prices[PM_FIT_TERMS] = {&costs->step,       &costs->micro_batch,  &costs->token,
+                                          &costs->long_token, &costs->replay_token, &costs->pair};
     return prices[term];
 }
 
@@ -78,6 +78,7 @@ static bool find_amounts(const session *s, const int64_t *lengths, size_t count,
     for (int term = 0; term < PM_FIT_TERMS; term++) {
         pm_costs unit = {.long_share = s->built_in.long_share};
         *price_of(&unit, term) = 1;
+        if (s->built_in.pair == 0) unit.pair = 0; // no attention
         const pm_plan_request request = {lengths, count,       1, s->plan.micro_tokens,
                                          &unit,   .rule = NULL};
         pm_step_time time;
@@ -90,7 +91,8 @@ static bool find_amounts(const session *s, const int64_t *lengths, size_t count,
 static bool submit(session *s, pm_engine *engine, size_t recipe, pm_error *err) {
     const pm_workload_size size = {.steps = 1,
                                    .batch_tokens = tokens_of(s, recipe),
-                                   .seed = s->seed * RECIPES + (int64_t)recipe};
+                                   .seed = s->seed * RECIPES + (int64_t)recipe,
+                                   .longest = s->options.longest_document};
     pm_workload workload = {0};
     bool ok = recipes[recipe].mix == ONE_DOCUMENT
                   ? pm_workload_of_document(size, &workload, err)
@@ -136,13 +138,14 @@ static bool time_steps(session *s, pm_engine *engine, pm_error *err) {
 }
 
 static bool observe_all(session *s, pm_error *err) {
-    s->options.longest_document = MOST_MICRO_BATCHES * s->plan.micro_tokens;
+    const int64_t most_tokens = MOST_MICRO_BATCHES * s->plan.micro_tokens;
+    s->options.longest_document = s->built_in.whole_documents ? s->plan.micro_tokens : most_tokens;
     s->options.micro_tokens = s->plan.micro_tokens;
     s->options.recompute = s->plan.recompute;
-    s->ids = pm_allocate((size_t)s->options.longest_document + 1, sizeof *s->ids, err);
+    s->ids = pm_allocate((size_t)most_tokens + 1, sizeof *s->ids, err);
     if (!s->ids) return false;
     pm_random random = pm_random_start(0, 0);
-    for (int64_t i = 0; i <= s->options.longest_document; i++)
+    for (int64_t i = 0; i <= most_tokens; i++)
         s->ids[i] = (int32_t)pm_random_below(&random, (uint64_t)s->options.model.vocabulary);
 
     pm_engine *engine = pm_engine_open(s->device, &s->options, err);
@@ -197,11 +200,13 @@ static void print_table(const session *s) {
                1e3 * predict(*costs, &s->seen[recipe]), recipe < FITTED ? "" : "  held out");
     printf(
         "\n%.2f ms a step, %.2f ms a micro-batch, %.3f us a token; more if it is in a long segment "
-        "%.3f us, replayed %.3f us, spread %.3f us.\nWorst error on held-out steps: %.1f%% "
-        "(built-in costs: %.1f%%).\n",
+        "%.3f us, replayed %.3f us, spread %.3f us.\n",
         1e3 * costs->step, 1e3 * costs->micro_batch, 1e6 * costs->token, 1e6 * costs->long_token,
-        1e6 * costs->replay_token, 1e6 * costs->spread_token, 100 * worst_held_out_error(s, *costs),
-        100 * worst_held_out_error(s, s->built_in));
+        1e6 * costs->replay_token, 1e6 * costs->spread_token);
+    if (s->built_in.pair > 0)
+        printf("%.4f ns for each pair of tokens in attention.\n", 1e9 * costs->pair);
+    printf("Worst error on held-out steps: %.1f%% (built-in costs: %.1f%%).\n",
+           100 * worst_held_out_error(s, *costs), 100 * worst_held_out_error(s, s->built_in));
 }
 
 static bool print_json(const session *s, pm_error *err) {

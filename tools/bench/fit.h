@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-enum { PM_FIT_TERMS = 5 };
+enum { PM_FIT_TERMS = 6 };
 
 typedef struct {
     double amounts[PM_FIT_TERMS]; // of each term

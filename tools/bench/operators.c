@@ -14,7 +14,7 @@ enum { ROUNDS = 5 };
 enum { MOST_ARRAYS = 32, BC_COLUMNS = 2 * PM_STATES, CHANNEL_UNIT = 2 * PM_WIDTH_UNIT };
 
 typedef struct {
-    pm_list channels;
+    pm_list channels, attention;
     int64_t tokens, repeats;
     int arch, device;
     bool json;
@@ -42,6 +42,8 @@ typedef struct {
     pm_scan_gradients d_scan;
     pm_ssd_gradients d_ssd;
     pm_gated_norm_gradients d_gated_norm;
+    pm_attention attention; // if it has heads, it is all that runs
+    pm_attention_gradients d_attention;
 } layer;
 
 static bool is_sound(const pool *p) {
@@ -133,8 +135,27 @@ static layer lay_out_mamba2(pool *p, pm_ssd_shape shape) {
     return l;
 }
 
+static layer lay_out_attention(pool *p, pm_attention_shape shape) {
+    const int64_t queries = shape.heads * shape.head_size, keys = shape.key_heads * shape.head_size;
+    layer l = {.attention = {shape, .scale = 1 / sqrtf((float)shape.head_size)}};
+    pm_rows *const wide[] = {&l.attention.q, &l.attention.out, &l.d_attention.q,
+                             &l.d_attention.out};
+    pm_rows *const narrow[] = {&l.attention.k, &l.attention.v, &l.d_attention.k, &l.d_attention.v};
+    for (size_t i = 0; i < PM_COUNT(wide); i++) {
+        *wide[i] = take_rows(p, queries);
+        *narrow[i] = take_rows(p, keys);
+    }
+    l.attention.log_sums = take(p, p->tokens * shape.heads, true);
+    return l;
+}
+
 static void run_layer(pm_device *device, const layer *l) {
     const pm_kernels *kernels = device->kernels;
+    if (l->attention.shape.heads > 0) {
+        kernels->attention_forward(device, &l->attention);
+        kernels->attention_backward(device, &l->attention, &l->d_attention);
+        return;
+    }
     kernels->norm_forward(device, &l->norm);
     kernels->conv_forward(device, &l->conv);
     if (l->arch == PM_ARCH_MAMBA) {
@@ -176,6 +197,7 @@ static bool time_round(pm_device *device, const layer *l, int64_t repeats, pm_pr
         row->calls /= repeats;
         row->seconds /= (double)repeats;
         row->bytes /= (double)repeats;
+        row->flops /= (double)repeats;
     }
     return true;
 }
@@ -191,16 +213,25 @@ static bool time_layer(pm_device *device, const layer *l, int64_t repeats, pm_pr
     return true;
 }
 
+static layer lay_out_mamba(pool *p, pm_arch arch, int64_t channels, pm_limits *limits) {
+    const pm_model model =
+        (arch == PM_ARCH_MAMBA ? pm_model_of : pm_mamba2_model_of)(1, channels / 2, 1);
+    *limits = pm_limits_of(&model, p->tokens);
+    layer l = arch == PM_ARCH_MAMBA ? lay_out_mamba1(p, channels) : lay_out_mamba2(p, limits->ssd);
+    lay_out_norm(p, limits->width, &l);
+    return l;
+}
+
 static bool time_channels(const settings *s, int64_t channels, const pm_workload *workloads,
                           size_t count, pm_results *results, pm_error *err) {
     pm_device *device = results->machine->device;
-    const pm_model model =
-        (s->arch == PM_ARCH_MAMBA ? pm_model_of : pm_mamba2_model_of)(1, channels / 2, 1);
-    pm_limits limits = pm_limits_of(&model, s->tokens);
-    pool p = {device, s->tokens, {pm_prepared_scratch(device, &limits, err)}, 1, err};
-    layer l =
-        s->arch == PM_ARCH_MAMBA ? lay_out_mamba1(&p, channels) : lay_out_mamba2(&p, limits.ssd);
-    lay_out_norm(&p, limits.width, &l);
+    const int64_t *sizes = s->attention.items;
+    pm_limits limits = {s->tokens, channels, channels, .attention_heads = sizes[0]};
+    pool p = {device, s->tokens, .err = err};
+    const layer l = s->attention.text
+                        ? lay_out_attention(&p, (pm_attention_shape){sizes[0], sizes[1], sizes[2]})
+                        : lay_out_mamba(&p, (pm_arch)s->arch, channels, &limits);
+    if (is_sound(&p)) p.arrays[p.count++] = pm_prepared_scratch(device, &limits, err);
     limits.channels = channels; // for the results, without Mamba-2's B and C
     bool ok = is_sound(&p);
     for (size_t i = 0; ok && i < count; i++) {
@@ -223,13 +254,25 @@ static bool parse_channels(pm_list *channels, pm_error *err) {
     return true;
 }
 
+// Its heads together take the place of --channels.
+static bool parse_attention(settings *s, pm_error *err) {
+    const int64_t *sizes = s->attention.items;
+    if (!pm_parse_numbers(&s->attention, "attention", 1, 1024, err)) return false;
+    if (s->attention.count != 3 || sizes[0] % sizes[1] != 0 ||
+        (sizes[2] != PM_SMALL_HEAD && sizes[2] != PM_LARGE_HEAD))
+        return pm_fail_usage(err, "--attention takes the heads, the key heads that divide them, "
+                                  "and a size of 64 or 128, such as 12,4,128");
+    s->channels = (pm_list){.items = {sizes[0] * sizes[2]}, .count = 1};
+    return true;
+}
+
 static bool run(settings *s, pm_error *err) {
     const pm_workload_size size = {.steps = 1, .batch_tokens = s->tokens};
     pm_workload workloads[4] = {0};
     const size_t count =
         s->arch == PM_ARCH_MAMBA2 ? 4 : 3; // short documents waste the SSD's chunks
     pm_machine machine = {0};
-    bool ok = parse_channels(&s->channels, err) &&
+    bool ok = (s->attention.text ? parse_attention(s, err) : parse_channels(&s->channels, err)) &&
               pm_workload_of_mix(PM_MIX_DENSE, size, &workloads[0], err) &&
               pm_workload_of_mix(PM_MIX_PAPER, size, &workloads[1], err) &&
               pm_workload_of_document(size, &workloads[2], err) &&
@@ -255,6 +298,8 @@ int pm_bench_operators(int argc, char **argv) {
         {"arch", PM_OPTION_CHOICE, &s.arch,
          .help = "Whose layer; Mamba-2 has heads of 64 and 128 states (default: mamba).",
          .choices = pm_arch_choices},
+        {"attention", PM_OPTION_TEXT, &s.attention.text, "HEADS,KEY_HEADS,SIZE",
+         .help = "Time attention of this shape instead, such as 12,4,128."},
         {"tokens", PM_OPTION_INT, &s.tokens, "N", "Tokens in the micro-batch (default: 32K).",
          .min = 1, .max = 1 << 26},
         {"repeats", PM_OPTION_INT, &s.repeats, "N", "Calls to take the mean of (default: 10).",

@@ -38,6 +38,9 @@ static void print_table(const settings *s, const char *lengths, const pm_simulat
                100 * row->planning_seconds / row->seconds, row->static_seconds / row->seconds,
                row->whole_seconds / row->seconds, row->fixed_seconds / row->seconds,
                row->fixed_ranks);
+    for (size_t i = 0; s->calibration.costs.pair > 0 && i < s->gpus.count; i++)
+        printf("%sOn %d GPUs, balancing by time is %.3fx as fast as by tokens.\n", i ? "" : "\n",
+               rows[i].gpus, rows[i].by_tokens_seconds / rows[i].seconds);
 }
 
 static void put_row(pm_json_writer *writer, const pm_simulation *row) {
@@ -52,6 +55,7 @@ static void put_row(pm_json_writer *writer, const pm_simulation *row) {
     pm_json_put_real(writer, "whole_documents_seconds", row->whole_seconds);
     pm_json_put_real(writer, "fixed_group_seconds", row->fixed_seconds);
     pm_json_put_int(writer, "fixed_group_gpus", row->fixed_ranks);
+    pm_json_put_real(writer, "by_tokens_seconds", row->by_tokens_seconds);
     pm_json_close_object(writer);
 }
 
@@ -90,6 +94,8 @@ static bool choose_costs(settings *s, pm_error *err) {
         s->calibration.micro_tokens = DEFAULT_MICRO_TOKENS;
     }
     if (micro_tokens > 0) s->calibration.micro_tokens = micro_tokens;
+    if (pm_model_needs_whole_documents(&s->calibration.model))
+        s->size.longest = s->calibration.micro_tokens;
     return true;
 }
 
@@ -158,7 +164,8 @@ int pm_bench_simulate(int argc, char **argv) {
             "Imbalance is how far the slowest rank lies above the mean. Planning is the planner's "
             "processor time, as a share of the step. The rivals are documents packed as they come "
             "and dealt in turn (static), whole documents dealt to level the ranks, and long "
-            "documents spread over groups of the one size that turns out best.",
+            "documents spread over groups of the one size that turns out best. For a model with "
+            "attention, a mix's lengths are clipped to a micro-batch.",
         .example = "pm-bench costs --model 1.4b --json > costs.json\n"
                    "pm-bench simulate --costs costs.json --store packs.db --gpus 8,64",
         .options = options,

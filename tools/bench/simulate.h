@@ -34,6 +34,7 @@ typedef struct {
     double whole_seconds;     // whole documents, longest first to the least loaded
     double fixed_seconds;     // long documents spread over groups of `fixed_ranks`, the best size
     int fixed_ranks;
+    double by_tokens_seconds; // with the real planner, blind to attention's quadratic cost
 } pm_simulation;
 
 bool pm_simulate(const pm_calibration *calibration, const pm_cluster *cluster,

@@ -20,6 +20,7 @@ static const struct {
     {"replay_token_seconds", offsetof(pm_costs, replay_token)},
     {"spread_token_seconds", offsetof(pm_costs, spread_token)},
     {"long_share", offsetof(pm_costs, long_share)},
+    {"pair_seconds", offsetof(pm_costs, pair)},
 };
 
 static double *field_of(pm_costs *costs, size_t index) {
@@ -61,7 +62,8 @@ static const char *take_calibration(json_object *root, pm_calibration *calibrati
         return "micro_tokens";
     json_object *costs = pm_json_member(root, "costs", json_type_object);
     for (size_t i = 0; i < PM_COUNT(fields); i++) {
-        const double value = pm_json_real(costs, fields[i].key, NAN);
+        const bool optional = fields[i].offset == offsetof(pm_costs, pair); // only attention has it
+        const double value = pm_json_real(costs, fields[i].key, optional ? 0 : NAN);
         if (!(value >= 0 && value < 1e6)) return fields[i].key;
         *field_of(&calibration->costs, i) = value;
     }

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "common/memory.h"
+#include "common/progress.h"
 #include "tools/bench/simulate.h"
 
 typedef struct {
@@ -96,6 +97,34 @@ static bool time_fixed(const simulator *s, pm_simulation *result, pm_error *err)
     return true;
 }
 
+static bool time_by_tokens(const simulator *s, pm_simulation *result, pm_error *err) {
+    pm_costs linear = *s->request.costs;
+    linear.pair = 0;
+    bool ok = true;
+    for (size_t next = 0; ok && next < s->workload->count;) {
+        const pm_plan_request request = next_step(s, &next);
+        pm_plan_request blind = request;
+        blind.costs = &linear;
+        pm_step_plan plan;
+        pm_step_time time = {0};
+        ok = pm_plan_step(&blind, &plan, err) && pm_time_plan(&request, &plan, &time, err);
+        pm_step_plan_free(&plan);
+        result->by_tokens_seconds += time.slowest_seconds / s->steps;
+    }
+    return ok;
+}
+
+static bool check_lengths(const pm_workload *workload, int64_t micro_tokens, pm_error *err) {
+    int64_t longest = 0;
+    for (size_t i = 0; i < workload->count; i++)
+        longest = PM_MAX(longest, workload->documents[i].length);
+    return longest <= micro_tokens ||
+           pm_fail_usage(err,
+                         "a model with attention takes each document whole, and one has %s tokens. "
+                         "Raise --micro-tokens to that.",
+                         pm_show_count(longest).text);
+}
+
 static double processor_seconds(void) {
     struct timespec now = {0};
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
@@ -120,6 +149,9 @@ bool pm_simulate(const pm_calibration *calibration, const pm_cluster *cluster,
     if (workload->count == 0) return pm_fail(err, "there are no documents to plan");
     const pm_model model = calibration->model;
     pm_costs costs = calibration->costs;
+    costs.whole_documents = pm_model_needs_whole_documents(&model);
+    if (costs.whole_documents && !check_lengths(workload, calibration->micro_tokens, err))
+        return false;
     costs.hop = pm_hop_seconds(&model, cluster->latency_seconds,
                                gpus > cluster->gpus_per_node ? cluster->network_bytes_per_second
                                                              : cluster->node_bytes_per_second);
@@ -136,7 +168,7 @@ bool pm_simulate(const pm_calibration *calibration, const pm_cluster *cluster,
     }
     result->tokens /= s.steps;
     const bool ok = time_planner(&s, result, err) && time_static(&s, result, err) &&
-                    time_fixed(&s, result, err);
+                    time_fixed(&s, result, err) && time_by_tokens(&s, result, err);
     free(s.lengths);
 
     const double common = pm_collective_seconds(&model, cluster, gpus) + costs.step / gpus;
@@ -144,5 +176,6 @@ bool pm_simulate(const pm_calibration *calibration, const pm_cluster *cluster,
     result->static_seconds += common;
     result->whole_seconds += common;
     result->fixed_seconds += common;
+    result->by_tokens_seconds += common;
     return ok;
 }

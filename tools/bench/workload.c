@@ -31,12 +31,16 @@ static int64_t draw_length(pm_mix mix, pm_random *random) {
     return llround(fmin(fmax(length, mixes[mix].shortest), mixes[mix].longest));
 }
 
+static int64_t clipped(int64_t length, pm_workload_size size) {
+    return size.longest > 0 ? PM_MIN(length, size.longest) : length;
+}
+
 bool pm_workload_of_mix(pm_mix mix, pm_workload_size size, pm_workload *workload, pm_error *err) {
     workload->name = pm_mix_names[mix];
     for (int64_t step = 0; step < size.steps; step++) {
         pm_random random = pm_random_start((uint64_t)size.seed, (uint64_t)step);
         for (int64_t room = size.batch_tokens; room > 0;) {
-            int64_t length = draw_length(mix, &random);
+            int64_t length = clipped(draw_length(mix, &random), size);
             if (!add(workload, step, PM_MIN(length, room), err)) return false;
             room -= length;
         }
@@ -47,7 +51,8 @@ bool pm_workload_of_mix(pm_mix mix, pm_workload_size size, pm_workload *workload
 bool pm_workload_of_document(pm_workload_size size, pm_workload *workload, pm_error *err) {
     workload->name = "document";
     for (int64_t step = 0; step < size.steps; step++)
-        if (!add(workload, step, size.batch_tokens, err)) return false;
+        for (int64_t room = size.batch_tokens; room > 0; room -= clipped(room, size))
+            if (!add(workload, step, clipped(room, size), err)) return false;
     return true;
 }
 

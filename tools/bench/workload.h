@@ -24,11 +24,12 @@ typedef struct {
 
 typedef struct {
     int64_t steps, batch_tokens, seed;
+    int64_t longest; // to which drawn lengths are clipped; 0 for no limit
 } pm_workload_size;
 
 // Every step has exactly `batch_tokens`: its last document is cut short.
 bool pm_workload_of_mix(pm_mix mix, pm_workload_size size, pm_workload *workload, pm_error *err);
-// Every step is one document of `batch_tokens`.
+// Every step is one document of `batch_tokens`, or as few as `longest` allows.
 bool pm_workload_of_document(pm_workload_size size, pm_workload *workload, pm_error *err);
 // The first steps that pm-train would take with this batch and seed.
 bool pm_workload_of_store(const char *path, pm_workload_size size, pm_workload *workload,

@@ -1,4 +1,5 @@
-// Continues a prompt token by token. The device keeps only the recurrent state.
+// Continues a prompt token by token. The device keeps the recurrent state, and any attention's
+// keys and values.
 #pragma once
 
 #include <stdatomic.h>

@@ -80,6 +80,8 @@ static void take_norms(table *t, pm_buffers *b) {
             stage.inverse_rms = take(t, t->tokens * FLOAT_BYTES);
         }
         stage.kind = index < blocks ? t->model->kinds[pm_model_kind_at(t->model, index)] : NULL;
+        stage.block.mini_tokens =
+            stage.kind ? t->arrays[pm_model_kind_at(t->model, index)].mini_tokens : 0;
         stage.block.is_last = index == blocks - 1;
         // The last block's values are still in place when backward starts.
         stage.block.redo = stage.block.is_last ? PM_RECOMPUTE_NONE : t->recompute;
@@ -181,6 +183,14 @@ static void take_states(table *t, pm_buffers *b) {
     b->zeros = take(t, bytes);
 }
 
+static pm_array_specs arrays_of(const table *t, int kind) {
+    const pm_block_kind *block = t->model->kinds[kind];
+    pm_array_specs arrays = block->arrays(t->model, t->device, t->tokens);
+    if (t->recompute != PM_RECOMPUTE_LAYER || arrays.mini_tokens >= t->tokens)
+        arrays.mini_tokens = 0;
+    return arrays.mini_tokens ? block->arrays(t->model, t->device, arrays.mini_tokens) : arrays;
+}
+
 static pm_buffers lay_out(const pm_device *device, const pm_engine_options *options,
                           pm_memory_plan *plan, void *memory, pm_stage *stages) {
     const pm_model *model = &options->model;
@@ -194,8 +204,7 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
                .shards = pm_shards_of(model, options->ranks),
                .memory = memory,
                .stages = stages};
-    for (int kind = 0; kind < model->kind_count; kind++)
-        t.arrays[kind] = model->kinds[kind]->arrays(model, device, t.tokens);
+    for (int kind = 0; kind < model->kind_count; kind++) t.arrays[kind] = arrays_of(&t, kind);
     const pm_limits limits = pm_limits_of(model, t.tokens);
     pm_buffers b = {0};
 

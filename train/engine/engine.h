@@ -54,7 +54,7 @@ bool pm_plan_memory(pm_device *device, const pm_engine_options *options, pm_memo
 
 typedef struct pm_engine pm_engine;
 
-// Takes all the memory that it will need. Weights and optimizer state start as zeros. A device
+// Takes all the memory of its plan. Weights and optimizer state start as zeros. A device
 // serves one engine at a time.
 pm_engine *pm_engine_open(pm_device *device, const pm_engine_options *options, pm_error *err);
 void pm_engine_close(pm_engine *engine); // takes NULL
@@ -112,7 +112,8 @@ typedef struct {
 bool pm_engine_score_tokens(pm_engine *engine, const pm_document *documents, size_t count,
                             pm_score *score, pm_token_scores scores, pm_error *err);
 
-// Reads `count` more tokens of one running document, in constant memory, and gives the last one's
-// `logits` [vocabulary]. `restart` begins a new document.
+// Reads `count` more tokens of one running document, and gives the last one's `logits`
+// [vocabulary]. `restart` begins a new document. Only attention's keys and values take more memory
+// as it grows, which is allocated here.
 bool pm_engine_feed(pm_engine *engine, const int32_t *ids, int64_t count, bool restart,
                     float *logits, pm_error *err);

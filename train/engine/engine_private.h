@@ -20,6 +20,11 @@ typedef struct {
     size_t bytes;
 } pm_row_copy;
 
+typedef struct {
+    void *memory;
+    int64_t tokens, room_tokens;
+} pm_cache;
+
 struct pm_engine {
     pm_device *device;
     const pm_kernels *kernels;
@@ -39,6 +44,7 @@ struct pm_engine {
     pm_row_copy added_rows[2]; // into the embedding and an untied head
     pm_join *joins;            // from the weights to their fp32 copies
     size_t join_count;
+    pm_cache cache;
 
     int32_t *ids, *targets, *segment_offsets; // the micro-batch being put together
     char *kept_states;                        // pinned: one flow for each cut
@@ -74,6 +80,9 @@ void pm_zero_gradient(pm_engine *engine, const pm_weight *matrix);
 // head.c
 void pm_head(pm_engine *engine, const pm_pass *pass);
 void pm_last_logits(pm_engine *engine, const pm_pass *pass); // as fp32, in `buffers.logits`
+
+// cache.c. Gives each block's cache room for more tokens, and keeps those that it holds.
+bool pm_reserve_cache(pm_engine *engine, int64_t more_tokens, pm_error *err);
 
 // tasks.c. Queues this rank's share of a plan. Only evaluation with `scores` waits.
 typedef struct {

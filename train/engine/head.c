@@ -7,9 +7,9 @@
 static pm_linear head_of(const pm_engine *engine, const pm_pass *pass, int64_t first,
                          int64_t tokens) {
     const pm_rows normed = engine->stages[pm_model_blocks(&engine->model)].block.normed;
-    pm_linear head =
-        pm_linear_of(pass, &engine->head, pm_rows_at(engine->device, normed, first, 0));
-    head.tokens = tokens;
+    pm_linear head = pm_linear_of_part(pass, &engine->head,
+                                       pm_rows_at(engine->device, normed, first, 0), first, tokens);
+    head.scale = 1 / engine->model.factors.logit_divisor;
     return head;
 }
 

@@ -99,6 +99,7 @@ pm_engine *pm_engine_open(pm_device *device, const pm_engine_options *options, p
         .costs = options->costs ? *options->costs : pm_costs_of(&options->model, device->is_gpu),
         .shards = pm_shards_of(&options->model, options->ranks),
     };
+    engine->costs.whole_documents = pm_model_needs_whole_documents(&options->model);
     // The links come last: closing them needs the other ranks, which may not share a failure.
     if (take_host_memory(engine, err) && take_device_memory(engine, err) &&
         pm_bind_weights(engine, err) && mark_decaying_blocks(engine, err) &&
@@ -112,6 +113,7 @@ void pm_engine_close(pm_engine *engine) {
     if (!engine) return;
     if (engine->links) engine->links->close(engine->links);
     engine->kernels->release(engine->device, PM_DEVICE_MEMORY, engine->memory);
+    engine->kernels->release(engine->device, PM_DEVICE_MEMORY, engine->cache.memory);
     engine->kernels->release(engine->device, PM_PINNED_MEMORY, engine->kept_states);
     engine->kernels->release(engine->device, PM_PINNED_MEMORY, engine->results);
     engine->kernels->release(engine->device, PM_PINNED_MEMORY, engine->readback);

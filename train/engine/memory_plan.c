@@ -53,6 +53,11 @@ static bool find_budget(pm_device *device, const pm_engine_options *options, bud
     return true;
 }
 
+// The least that a micro-batch must hold, because it cannot be cut.
+static int64_t whole_tokens(const pm_engine_options *options) {
+    return pm_model_needs_whole_documents(&options->model) ? options->longest_document : 0;
+}
+
 // Beyond this, a larger micro-batch gains nothing on a GPU, and falls out of a CPU's caches.
 static int64_t wanted_tokens(const pm_device *device, const pm_engine_options *options) {
     const int64_t step_tokens = PM_MAX(options->step_tokens, 1);
@@ -149,10 +154,32 @@ static bool refuse(const chooser *c, const pm_memory_plan *least, pm_error *err)
         c->budget.limited ? ", or raise the limit" : "");
 }
 
+#define WHOLE_DOCUMENTS                                                                            \
+    "a model with attention takes each document whole, and the data has documents or packs of %s " \
+    "tokens"
+
+static bool refuse_length(const chooser *c, pm_recompute level, int64_t fitting, pm_error *err) {
+    const int64_t whole = whole_tokens(c->options);
+    const bool could_recompute = c->options->training && level != PM_RECOMPUTE_LAYER;
+    return pm_fail(err,
+                   "out of memory on %s: " WHOLE_DOCUMENTS ". That needs %s, and %s is free%s. The "
+                   "longest that fits is %s: pack with --length %" PRId64 " --long split%s.",
+                   c->device->name, pm_show_count(whole).text,
+                   pm_show_bytes((double)plan_of(c, level, whole).device_bytes).text,
+                   pm_show_bytes((double)c->budget.room_bytes).text,
+                   c->budget.limited ? " under --memory-limit" : "", pm_show_count(fitting).text,
+                   fitting, could_recompute ? ", or try --recompute auto" : "");
+}
+
 static bool choose(const chooser *c, pm_memory_plan *plan, pm_error *err) {
     const pm_engine_options *options = c->options;
-    const int64_t wanted = wanted_tokens(c->device, options);
-    if (wanted > MOST_MICRO_TOKENS)
+    const int64_t whole = whole_tokens(options);
+    const int64_t wanted = PM_MAX(wanted_tokens(c->device, options), whole);
+    if (options->micro_tokens > 0 && options->micro_tokens < whole)
+        return pm_fail_usage(err,
+                             WHOLE_DOCUMENTS ". Raise --micro-tokens to that, or leave it out.",
+                             pm_show_count(whole).text);
+    if (wanted > MOST_MICRO_TOKENS && whole < wanted)
         return pm_fail(err, "a micro-batch holds at most %s tokens. Lower --micro-tokens.",
                        pm_show_count(MOST_MICRO_TOKENS).text);
     const bool automatic = options->recompute == PM_RECOMPUTE_AUTO;
@@ -161,11 +188,14 @@ static bool choose(const chooser *c, pm_memory_plan *plan, pm_error *err) {
     for (pm_recompute level = automatic ? PM_RECOMPUTE_NONE : last; level <= last; level++) {
         if (options->micro_tokens <= 0)
             least = PM_MIN(wanted, level == last ? LEAST_CHOSEN_TOKENS : worthwhile_tokens(level));
-        const int64_t tokens = most_tokens(c, level, wanted);
-        if (tokens < least) continue;
+        const int64_t tokens = PM_MAX(most_tokens(c, level, wanted), whole);
+        if (tokens < least || !fits(c, level, tokens)) continue;
         *plan = plan_of(c, level, tokens);
         return true;
     }
+    const int64_t fitting = most_tokens(c, last, wanted);
+    if (fitting > 0 && !fits(c, last, PM_MAX(whole, 1)))
+        return refuse_length(c, last, fitting, err);
     const pm_memory_plan smallest = plan_of(c, last, least);
     return refuse(c, &smallest, err);
 }

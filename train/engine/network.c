@@ -1,9 +1,16 @@
 // The model's two passes: the embedding, each block after its norm, and the last norm.
 #include "train/engine/engine_private.h"
 
+// Only norms read the residual, and they do not see its scale. So it is kept divided by the
+// branches' factor, which then costs the blocks nothing: the embedding and epsilon make up for it.
+static float embedding_scale(const pm_model *model) {
+    return model->factors.embedding / model->factors.branch;
+}
+
 static pm_norm norm_of(const pm_engine *engine, const pm_stage *stage) {
+    const float branch = engine->model.factors.branch;
     return (pm_norm){.width = engine->model.width,
-                     .epsilon = engine->model.norm_epsilon,
+                     .epsilon = engine->model.norm_epsilon / (branch * branch),
                      .weight = stage->norm.fp32,
                      .residual = engine->buffers.residual,
                      .normed = stage->block.normed.data,
@@ -16,7 +23,8 @@ static void norm_forward(pm_engine *engine, const pm_stage *stage) {
 }
 
 void pm_forward(pm_engine *engine, const pm_pass *pass) {
-    const pm_embedding embedding = {engine->model.width, engine->embedding_table, pass->residual};
+    const pm_embedding embedding = {engine->model.width, engine->embedding_table, pass->residual,
+                                    embedding_scale(&engine->model)};
     engine->kernels->phase(engine->device, pass->purpose == PM_FOR_STATES ? "states" : "forward");
     pm_refresh_copies(engine);
     engine->kernels->load_batch(engine->device, &pass->batch);
@@ -65,7 +73,7 @@ static void embedding_backward(pm_engine *engine, const pm_pass *pass) {
     // A tied head has written the table's gradient by now.
     if (engine->model.untied_head && !pass->accumulate) pm_zero_gradient(engine, table);
     const pm_embedding_gradients gradients = {engine->model.width, table->gradient, pass->residual,
-                                              table->frozen_rows};
+                                              table->frozen_rows, embedding_scale(&engine->model)};
     engine->kernels->embedding_backward(engine->device, &gradients);
 }
 

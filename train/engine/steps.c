@@ -33,7 +33,7 @@ static bool check_document(const pm_engine *engine, const pm_document *document,
                            pm_error *err) {
     const int64_t longest = PM_MAX(engine->options.longest_document, engine->plan.micro_tokens);
     if (document->length < 1) return pm_fail(err, "a document has no tokens");
-    if (gradients && document->length > longest)
+    if ((gradients || engine->costs.whole_documents) && document->length > longest)
         return pm_fail(err,
                        "a document has %" PRId64 " tokens, and memory was planned for %" PRId64,
                        document->length, longest);
@@ -159,18 +159,24 @@ bool pm_engine_feed(pm_engine *engine, const int32_t *ids, int64_t count, bool r
     if (count < 1) return pm_fail(err, "the model needs at least one token to go on from");
     if (!check_tokens(engine, ids, count, 0, err)) return false;
     pm_flow *states = &engine->buffers.fed_states;
-    if (restart)
+    if (restart) {
         engine->kernels->zero(engine->device, states->entering, pm_flow_bytes(&engine->model));
+        engine->cache.tokens = 0;
+    }
+    if (!pm_reserve_cache(engine, count, err)) return false;
 
     pm_pass pass = pm_pass_of(engine, (pm_batch){0});
     pass.states = states;
+    pass.uses_cache = true;
     for (int64_t done = 0; done < count; done += pass.batch.tokens) {
         const int64_t tokens = PM_MIN(count - done, engine->plan.micro_tokens);
         engine->segment_offsets[1] = (int32_t)tokens;
         pass.batch = (pm_batch){tokens, 1, engine->segment_offsets, ids + done, engine->targets};
         pass.purpose = done + tokens < count ? PM_FOR_STATES : PM_FOR_OUTPUT;
+        pass.cached_tokens = engine->cache.tokens;
         pm_forward(engine, &pass);
         pm_turn_flow(states);
+        engine->cache.tokens += tokens;
     }
     const size_t bytes = (size_t)engine->model.vocabulary * sizeof(float);
     pm_last_logits(engine, &pass);

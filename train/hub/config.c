@@ -2,6 +2,8 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "common/files.h"
 #include "common/memory.h"
@@ -65,8 +67,8 @@ static void put_tokens(pm_json_writer *json, const pm_tokenizer_record *tokenize
     put_token(json, "pad_token_id", tokenizer->end_token);
 }
 
-char *pm_config_text(const pm_model *model, const pm_tokenizer_record *tokenizer,
-                     pm_number_type type, pm_error *err) {
+static char *own_config_text(const pm_model *model, const pm_tokenizer_record *tokenizer,
+                             pm_number_type type, pm_error *err) {
     static const char *const torch_types[] = {
         [PM_FP32] = "float32", [PM_BF16] = "bfloat16", [PM_FP16] = "float16"};
     const pm_family *family = pm_family_of(model);
@@ -90,6 +92,43 @@ char *pm_config_text(const pm_model *model, const pm_tokenizer_record *tokenizer
     pm_json_close_object(&json);
     pm_json_close_object(&json);
     return pm_json_finish(&json, err);
+}
+
+// The source's other special tokens hold as long as its end token does.
+static bool source_rules(json_object *source, const char *key, bool same_end_token) {
+    if (!json_object_object_get_ex(source, key, NULL)) return false;
+    if (strstr(key, "_token_id")) return same_end_token;
+    return strcmp(key, "transformers_version") == 0 || strcmp(key, "use_cache") == 0;
+}
+
+static bool update_source(json_object *source, json_object *own, pm_error *err) {
+    json_object_object_del(source, "auto_map"); // names Python files that are not saved
+    json_object_object_del(source, "dtype");    // would overrule "torch_dtype"
+    const bool same_end = read_token(source, "eos_token_id") == read_token(own, "eos_token_id");
+    json_object_object_foreach(own, key, value) {
+        if (source_rules(source, key, same_end)) continue;
+        if (json_object_object_add(source, key, value) != 0)
+            return pm_fail(err, PM_CONFIG_FILE ": out of memory");
+        json_object_get(value); // both hold it now
+    }
+    return true;
+}
+
+char *pm_config_text(const pm_model *model, const pm_tokenizer_record *tokenizer,
+                     pm_number_type type, pm_error *err) {
+    char *text = own_config_text(model, tokenizer, type, err);
+    const char *kept = model->source_config;
+    if (!text || !*kept) return text;
+    json_object *own = pm_json_parse(text, strlen(text), PM_CONFIG_FILE, err);
+    json_object *source = own ? pm_json_parse(kept, strlen(kept), PM_CONFIG_FILE, err) : NULL;
+    const char *updated = source && update_source(source, own, err)
+                              ? pm_json_spell(source, JSON_C_TO_STRING_PLAIN, PM_CONFIG_FILE, err)
+                              : NULL;
+    free(text);
+    text = updated ? pm_format(err, "%s", updated) : NULL;
+    json_object_put(source);
+    json_object_put(own);
+    return text;
 }
 
 char *pm_generation_config_text(const pm_tokenizer_record *tokenizer, pm_error *err) {

@@ -23,7 +23,7 @@ const char *pm_config_name(const char *folder);
 // Takes the keys of any pm_config_format. What no family knows is refused by name.
 bool pm_config_parse(json_object *json, const char *path, pm_config *config, pm_error *err);
 
-// The caller frees the text.
+// The caller frees the text. A model's `source_config` is kept, but for what saving changes.
 char *pm_config_text(const pm_model *model, const pm_tokenizer_record *tokenizer,
                      pm_number_type type, pm_error *err);
 char *pm_generation_config_text(const pm_tokenizer_record *tokenizer, pm_error *err);

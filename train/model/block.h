@@ -20,6 +20,8 @@ typedef enum {
     PM_RECOMPUTE_LAYER,
 } pm_recompute;
 
+#define PM_ALWAYS_KEPT ((pm_recompute)(PM_RECOMPUTE_LAYER + 1)) // as an array's `shared_from`
+
 // ---- What a block declares
 
 typedef enum {
@@ -36,6 +38,9 @@ typedef struct {
 
 typedef struct {
     pm_array_spec each[PM_BLOCK_ARRAYS];
+    // If not 0: at PM_RECOMPUTE_LAYER the block works on at most this many tokens at a time, and
+    // its arrays are sized for them.
+    int64_t mini_tokens;
 } pm_array_specs;
 
 // What passes from one piece of a document to the next; see state.h.
@@ -49,6 +54,7 @@ typedef struct {
 typedef struct {
     double token, long_token, spread_token;
     double long_share;
+    double pair;
 } pm_block_costs;
 
 // ---- What a block is given
@@ -80,6 +86,8 @@ typedef struct {
     int64_t state_offset; // in a pm_flow
     float *decays;        // [recurrence_floats], kept while a document is spread
     pm_recompute redo;    // the arrays that this level shares are stale when backward starts
+    pm_rows cache;        // [tokens, cached_columns], in a pass that `uses_cache`
+    int64_t mini_tokens;  // see pm_array_specs; 0 for the whole micro-batch at once
     bool is_last;
 } pm_block;
 
@@ -105,6 +113,10 @@ typedef struct {
     float *residual;                         // [tokens, width]; in backward, its gradient
     const pm_flow *states, *state_gradients; // NULL unless the batch is one piece of a document
     pm_relay relay;
+    // In generation, the batch follows this many tokens in each block's cache, and is added to
+    // them.
+    bool uses_cache;
+    int64_t cached_tokens;
     bool replay;     // an earlier pass left all the entering states
     bool accumulate; // add to the weights' gradients
     bool ends_step;  // on this rank, so each block's gradients are final
@@ -131,6 +143,10 @@ struct pm_block_kind {
     // From the gradient of that output, writes those of `normed` and of the weights.
     void (*backward)(const pm_pass *pass, const pm_block *block, pm_rows d_out, pm_rows d_normed,
                      pm_deferred *deferred);
+
+    // NULL unless a token reads all those before it: then the activations that it reads of each.
+    // Such a block has no state of fixed size, so its documents stay whole.
+    int64_t (*cached_columns)(const pm_model *model);
 };
 
 // For `describe` and `check`.

@@ -1,7 +1,12 @@
 #include "train/model/linear.h"
 
 pm_linear pm_linear_of(const pm_pass *pass, const pm_weight *weight, pm_rows x) {
-    return (pm_linear){pass, weight, x, pass->batch.tokens, pass->accumulate};
+    return pm_linear_of_part(pass, weight, x, 0, pass->batch.tokens);
+}
+
+pm_linear pm_linear_of_part(const pm_pass *pass, const pm_weight *weight, pm_rows x, int64_t first,
+                            int64_t tokens) {
+    return (pm_linear){pass, weight, x, first, tokens, pass->accumulate || first > 0, .scale = 1};
 }
 
 static void run(const pm_linear *linear, pm_matmul op) {
@@ -18,7 +23,7 @@ static pm_linear down_of(const pm_linear *linear) {
 static pm_linear up_of(const pm_linear *linear) {
     pm_linear up = *linear;
     up.weight = &linear->weight->adapter->b;
-    up.x = linear->weight->adapter->low;
+    up.x = pm_rows_at(linear->pass->device, linear->weight->adapter->low, linear->first, 0);
     return up;
 }
 
@@ -41,7 +46,8 @@ static pm_matmul forward_product(const pm_linear *linear, target y) {
                        .out = y.rows,
                        .transpose_b = true,
                        .fp32_out = y.fp32,
-                       .accumulate = y.accumulate};
+                       .accumulate = y.accumulate,
+                       .scale = linear->scale};
 }
 
 static void adapter_forward(const pm_linear *linear, target y) {
@@ -73,7 +79,8 @@ void pm_linear_forward_fp32(const pm_linear *linear, pm_rows y) {
 void pm_linear_into_residual(const pm_linear *linear, const pm_block *block) {
     const pm_pass *pass = linear->pass;
     if (pass->purpose == PM_FOR_STATES && block->is_last) return;
-    forward(linear, (target){{pass->residual, pass->model->width}, true, true});
+    const int64_t width = pass->model->width;
+    forward(linear, (target){{pass->residual + linear->first * width, width}, true, true});
 }
 
 const pm_matmul *pm_linear_after_operator(const pm_linear *linear, pm_rows y, pm_matmul *product) {
@@ -102,7 +109,8 @@ static pm_matmul input_product(const pm_linear *linear, pm_rows dy, pm_rows dx, 
                        .a = dy,
                        .b = w->operand,
                        .out = dx,
-                       .accumulate = accumulate};
+                       .accumulate = accumulate,
+                       .scale = linear->scale};
 }
 
 // Runs the adapter's share, and returns the weight's own.
@@ -123,6 +131,10 @@ void pm_linear_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx) {
     run(linear, start_input_gradient(linear, dy, dx, false));
 }
 
+void pm_linear_add_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx) {
+    run(linear, start_input_gradient(linear, dy, dx, true));
+}
+
 const pm_matmul *pm_linear_gradient_before_operator(const pm_linear *linear, pm_rows dy, pm_rows dx,
                                                     pm_matmul *product) {
     *product = start_input_gradient(linear, dy, dx, true);
@@ -140,7 +152,8 @@ static pm_matmul weight_product(const pm_linear *linear, pm_rows dy) {
                        .out = {w->gradient, w->inputs},
                        .transpose_a = true,
                        .fp32_out = true,
-                       .accumulate = linear->accumulate};
+                       .accumulate = linear->accumulate,
+                       .scale = linear->scale};
 }
 
 void pm_run_deferred(pm_device *device, pm_deferred *deferred) {

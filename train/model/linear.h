@@ -9,11 +9,15 @@ typedef struct {
     const pm_pass *pass;
     const pm_weight *weight;
     pm_rows x;
-    int64_t tokens;
+    int64_t first, tokens;
     bool accumulate; // add to the weight's gradient
+    float scale;     // as in pm_matmul; only for a weight without an adapter
 } pm_linear;
 
 pm_linear pm_linear_of(const pm_pass *pass, const pm_weight *weight, pm_rows x);
+// On some of them, whose rows `x` and all other operands start with. Parts run in rising order.
+pm_linear pm_linear_of_part(const pm_pass *pass, const pm_weight *weight, pm_rows x, int64_t first,
+                            int64_t tokens);
 
 void pm_linear_forward(const pm_linear *linear, pm_rows y);
 void pm_linear_forward_fp32(const pm_linear *linear, pm_rows y);
@@ -21,6 +25,7 @@ void pm_linear_forward_fp32(const pm_linear *linear, pm_rows y);
 void pm_linear_into_residual(const pm_linear *linear, const pm_block *block);
 
 void pm_linear_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx);
+void pm_linear_add_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx);
 // Follows the input's gradient. Until the deferred products have run, `x` and `dy` must stay as
 // they are.
 void pm_linear_weight_gradient(const pm_linear *linear, pm_rows dy, pm_deferred *deferred);

@@ -81,20 +81,21 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
     const int64_t inner = column * channels, thin = column * projected_pitch(model);
     const int64_t saved = (int64_t)device->kernels->scan_saved_bytes(device, tokens, channels);
     const int64_t norms = model->mamba1.dt_bc_epsilon > 0 ? tokens * PM_NORM_PARTS : 0;
-    return (pm_array_specs){{
-        [XZ] = {2 * inner, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
-        [U] = {inner, PM_ACTIVATION, PM_RECOMPUTE_INNER},
-        [PROJECTED] = {thin, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
-        [INVERSE_RMS] = {norms * (int64_t)sizeof(float), PM_ACTIVATION, PM_RECOMPUTE_LAYER},
-        [DT] = {inner, PM_ACTIVATION, PM_RECOMPUTE_INNER},
-        [SAVED] = {saved, PM_SAVED, PM_RECOMPUTE_LAYER},
-        [OUT] = {inner, PM_ACTIVATION, PM_RECOMPUTE_NONE},
-        [D_OUT] = {inner, .use = PM_TEMPORARY},
-        [D_XZ] = {2 * inner, .use = PM_TEMPORARY},
-        [D_U] = {inner, .use = PM_TEMPORARY},
-        [D_DELTA] = {inner, .use = PM_TEMPORARY},
-        [D_PROJECTED] = {thin, .use = PM_TEMPORARY},
-    }};
+    return (pm_array_specs){
+        .each = {
+            [XZ] = {2 * inner, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
+            [U] = {inner, PM_ACTIVATION, PM_RECOMPUTE_INNER},
+            [PROJECTED] = {thin, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
+            [INVERSE_RMS] = {norms * (int64_t)sizeof(float), PM_ACTIVATION, PM_RECOMPUTE_LAYER},
+            [DT] = {inner, PM_ACTIVATION, PM_RECOMPUTE_INNER},
+            [SAVED] = {saved, PM_SAVED, PM_RECOMPUTE_LAYER},
+            [OUT] = {inner, PM_ACTIVATION, PM_RECOMPUTE_NONE},
+            [D_OUT] = {inner, .use = PM_TEMPORARY},
+            [D_XZ] = {2 * inner, .use = PM_TEMPORARY},
+            [D_U] = {inner, .use = PM_TEMPORARY},
+            [D_DELTA] = {inner, .use = PM_TEMPORARY},
+            [D_PROJECTED] = {thin, .use = PM_TEMPORARY},
+        }};
 }
 
 // Seconds for one token in one channel. The GPU's are an H100's, from whole steps of the 130M and
@@ -284,5 +285,12 @@ static void backward(const pm_pass *pass, const pm_block *block, pm_rows d_out, 
     pm_linear_weight_gradient(&m.dt_proj, d_scan.delta, deferred);
 }
 
-const pm_block_kind pm_mamba1_block = {check, describe,     tensors, arrays,  costs,
-                                       state, raise_limits, forward, backward};
+const pm_block_kind pm_mamba1_block = {.check = check,
+                                       .describe = describe,
+                                       .tensors = tensors,
+                                       .arrays = arrays,
+                                       .costs = costs,
+                                       .state = state,
+                                       .raise_limits = raise_limits,
+                                       .forward = forward,
+                                       .backward = backward};

@@ -112,16 +112,16 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
     const int64_t out = column * channels_of(model);
     const int64_t saved = (int64_t)device->kernels->ssd_saved_bytes(device, tokens, &shape);
     const int64_t inverse_rms = tokens * shape.groups * (int64_t)sizeof(float);
-    return (pm_array_specs){{
-        [PROJECTED] = {projected, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
-        [XBC] = {xbc, PM_ACTIVATION, PM_RECOMPUTE_INNER},
-        [SAVED] = {saved, PM_SAVED, PM_RECOMPUTE_LAYER},
-        [OUT] = {out, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
-        [INVERSE_RMS] = {inverse_rms, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
-        [D_OUT] = {out, .use = PM_TEMPORARY},
-        [D_XBC] = {xbc, .use = PM_TEMPORARY},
-        [D_PROJECTED] = {projected, .use = PM_TEMPORARY},
-    }};
+    return (pm_array_specs){.each = {
+                                [PROJECTED] = {projected, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
+                                [XBC] = {xbc, PM_ACTIVATION, PM_RECOMPUTE_INNER},
+                                [SAVED] = {saved, PM_SAVED, PM_RECOMPUTE_LAYER},
+                                [OUT] = {out, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
+                                [INVERSE_RMS] = {inverse_rms, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
+                                [D_OUT] = {out, .use = PM_TEMPORARY},
+                                [D_XBC] = {xbc, .use = PM_TEMPORARY},
+                                [D_PROJECTED] = {projected, .use = PM_TEMPORARY},
+                            }};
 }
 
 // Seconds for one token in one channel of 128 states. The SSD's on a GPU are an H100's, at 64
@@ -306,5 +306,12 @@ static void backward(const pm_pass *pass, const pm_block *block, pm_rows d_out, 
     pm_linear_weight_gradient(&m.out_proj, d_out, deferred);
 }
 
-const pm_block_kind pm_mamba2_block = {check, describe,     tensors, arrays,  costs,
-                                       state, raise_limits, forward, backward};
+const pm_block_kind pm_mamba2_block = {.check = check,
+                                       .describe = describe,
+                                       .tensors = tensors,
+                                       .arrays = arrays,
+                                       .costs = costs,
+                                       .state = state,
+                                       .raise_limits = raise_limits,
+                                       .forward = forward,
+                                       .backward = backward};

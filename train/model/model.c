@@ -25,7 +25,8 @@ pm_model pm_empty_model(const char *type, int64_t layers, int64_t width, int64_t
                       .width = width,
                       .layer_blocks = 1,
                       .vocabulary = pm_round_up(vocab_size, 8),
-                      .norm_epsilon = 1e-5F};
+                      .norm_epsilon = 1e-5F,
+                      .factors = {1, 1, 1}};
 }
 
 // A pattern that is too long is only counted, for pm_model_check to refuse.
@@ -45,6 +46,12 @@ int64_t pm_model_blocks_of_kind(const pm_model *model, int kind) {
     return count;
 }
 
+bool pm_model_needs_whole_documents(const pm_model *model) {
+    for (int kind = 0; kind < model->kind_count; kind++)
+        if (model->kinds[kind]->cached_columns) return true;
+    return false;
+}
+
 void pm_add_to_shape(pm_shape_text *shape, const char *format, ...) {
     const size_t used = strlen(shape->text);
     va_list arguments;
@@ -57,6 +64,11 @@ pm_shape_text pm_model_shape(const pm_model *model) {
     pm_shape_text shape = {""};
     pm_add_to_shape(&shape, "%s (%s head, epsilon %g", model->type,
                     model->untied_head ? "untied" : "tied", (double)model->norm_epsilon);
+    const pm_factors factors = model->factors;
+    if (factors.embedding != 1 || factors.branch != 1 || factors.logit_divisor != 1)
+        pm_add_to_shape(&shape, ", embedding x %g, branches x %g, logits / %g",
+                        (double)factors.embedding, (double)factors.branch,
+                        (double)factors.logit_divisor);
     for (int kind = 0; kind < model->kind_count; kind++) {
         pm_add_to_shape(&shape, "; ");
         model->kinds[kind]->describe(model, &shape);

@@ -3,6 +3,8 @@
 //   residual = embedding[ids]
 //   each block:  residual += block(rms_norm(residual))
 //   logits = head(rms_norm(residual))
+//
+// Each of the three lines may have a constant factor; see pm_factors.
 #pragma once
 
 #include <stdint.h>
@@ -32,7 +34,19 @@ typedef struct {
     bool gated; // SwiGLU; otherwise squared ReLU
 } pm_mlp_sizes;
 
-enum { PM_MOST_KINDS = 4, PM_LONGEST_PATTERN = 256 };
+extern const pm_block_kind pm_attention_block;
+typedef struct {
+    int64_t heads, key_heads, head_size;
+    float scale; // of the scores
+} pm_attention_sizes;
+
+// Granite's. They are 1 in any other model.
+typedef struct {
+    float embedding, branch; // multiply the embedding's rows, and every block's output
+    float logit_divisor;
+} pm_factors;
+
+enum { PM_MOST_KINDS = 4, PM_LONGEST_PATTERN = 256, PM_SOURCE_CONFIG_BYTES = 16 << 10 };
 
 // LoRA: a matrix W acts as W + alpha / rank B A. Only A and B are trained, and added tokens' rows.
 typedef struct {
@@ -50,6 +64,7 @@ typedef struct {
     int64_t vocabulary;    // rows of the embedding, spare ones included
     float norm_epsilon;
     bool untied_head;
+    pm_factors factors;
 
     // The blocks repeat a pattern, which pm_model_add_block extends.
     const pm_block_kind *kinds[PM_MOST_KINDS];
@@ -61,6 +76,9 @@ typedef struct {
     pm_mamba1_sizes mamba1;
     pm_mamba2_sizes mamba2;
     pm_mlp_sizes mlp;
+    pm_attention_sizes attention;
+
+    char source_config[PM_SOURCE_CONFIG_BYTES]; // a config.json that saving keeps, or empty
 } pm_model;
 
 // With no blocks yet. The vocabulary is rounded up to a multiple of 8.
@@ -83,6 +101,9 @@ static inline int pm_model_kind_at(const pm_model *model, int64_t block) {
 }
 
 int64_t pm_model_blocks_of_kind(const pm_model *model, int kind);
+
+// With attention, a document can be neither cut nor spread: it must fit one micro-batch.
+bool pm_model_needs_whole_documents(const pm_model *model);
 
 // In words, all that sets a model apart beside its layers, width and vocabulary. A run records
 // them, so the words for one shape must never change.

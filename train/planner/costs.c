@@ -38,6 +38,7 @@ pm_costs pm_costs_of(const pm_model *model, bool is_gpu) {
                        (double)pm_model_blocks(model) * rates->block_launch_seconds,
         .token = (6 * trained + 4 * frozen) / rates->flops_per_second,
         .hop = pm_hop_seconds(model, rates->link_latency_seconds, rates->link_bytes_per_second),
+        .whole_documents = pm_model_needs_whole_documents(model),
     };
     for (int kind = 0; kind < model->kind_count; kind++) {
         const pm_block_costs one = model->kinds[kind]->costs(model, is_gpu);
@@ -45,6 +46,7 @@ pm_costs pm_costs_of(const pm_model *model, bool is_gpu) {
         costs.token += blocks * one.token;
         costs.long_token += blocks * one.long_token;
         costs.spread_token += blocks * one.spread_token;
+        costs.pair += blocks * one.pair;
         costs.long_share = PM_MAX(costs.long_share, one.long_share);
     }
     costs.replay_token = 0.42 * costs.token;
@@ -53,7 +55,8 @@ pm_costs pm_costs_of(const pm_model *model, bool is_gpu) {
 
 double pm_segment_seconds(const pm_costs *costs, int64_t tokens, int64_t micro_tokens) {
     const bool is_long = (double)tokens > costs->long_share * (double)micro_tokens;
-    return (double)tokens * (costs->token + (is_long ? costs->long_token : 0));
+    const double attention = costs->pair * (double)(tokens + 1) / 2;
+    return (double)tokens * (costs->token + (is_long ? costs->long_token : 0) + attention);
 }
 
 // One way, a block passes on what the next piece looks back at, combines its recurrence's summaries

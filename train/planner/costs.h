@@ -6,16 +6,18 @@
 
 #include "train/model/tensors.h"
 
-// For the whole model on one device; all but the last are seconds.
+// For the whole model on one device; all but the last two are seconds.
 typedef struct {
-    double step;         // once a step: the optimizer
-    double micro_batch;  // once for each forward and backward pass
-    double token;        // forward and backward
-    double long_token;   // more, for each token of a long segment, which a GPU cuts to stay busy
-    double replay_token; // more, for each token of a cut document that goes forward twice
-    double spread_token; // more, for each token of a spread document: its piece's summaries
-    double hop;          // every block passing one state to another rank
-    double long_share;   // a segment is long if it is more than this part of its micro-batch
+    double step;          // once a step: the optimizer
+    double micro_batch;   // once for each forward and backward pass
+    double token;         // forward and backward
+    double long_token;    // more, for each token of a long segment, which a GPU cuts to stay busy
+    double replay_token;  // more, for each token of a cut document that goes forward twice
+    double spread_token;  // more, for each token of a spread document: its piece's summaries
+    double hop;           // every block passing one state to another rank
+    double pair;          // attention's, for each token and each one that it sees
+    double long_share;    // a segment is long if it is more than this part of its micro-batch
+    bool whole_documents; // none may be spread
 } pm_costs;
 
 // Built-in figures. They are never timed during a run, so the same run always has the same plan.

@@ -26,7 +26,8 @@ void pm_advance_group(double *clocks, pm_group group, double seconds) {
 }
 
 static int ranks_for(const pm_plan_request *request, const pm_spread_rule *rule, int64_t length) {
-    if (length <= rule->longer_than || request->micro_tokens < PM_LEAST_SPREAD_MICRO_TOKENS)
+    if (request->costs->whole_documents || length <= rule->longer_than ||
+        request->micro_tokens < PM_LEAST_SPREAD_MICRO_TOKENS)
         return 1;
     const int64_t wanted =
         rule->piece_tokens ? pm_ceil_div(length, rule->piece_tokens) : rule->ranks;
@@ -126,7 +127,7 @@ static void consider_piece(search *state, int64_t piece_tokens, int64_t share) {
 static pm_spread_rule best_rule(search *state) {
     const pm_plan_request *request = state->request;
     const pm_spread_rule none = {INT64_MAX, 0, 1};
-    if (request->ranks == 1 || request->count == 0) return none;
+    if (request->ranks == 1 || request->count == 0 || request->costs->whole_documents) return none;
     int64_t tokens = 0;
     for (size_t i = 0; i < request->count; i++) {
         tokens += request->lengths[i];

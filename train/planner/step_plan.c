@@ -155,20 +155,25 @@ static double task_seconds(const pm_plan_request *request, const pm_step_plan *p
     return seconds;
 }
 
-bool pm_time_step(const pm_plan_request *request, pm_step_time *time, pm_error *err) {
-    pm_step_plan plan;
-    if (!pm_plan_step(request, &plan, err)) return false;
+bool pm_time_plan(const pm_plan_request *request, const pm_step_plan *plan, pm_step_time *time,
+                  pm_error *err) {
     double *clocks = pm_allocate((size_t)request->ranks, sizeof *clocks, err);
     const bool ok = clocks != NULL;
-    *time = (pm_step_time){.spread_documents = plan.spread_documents};
-    for (size_t i = 0; ok && i < plan.task_count; i++) {
-        const pm_group group = plan.tasks[i].group;
-        const double seconds = task_seconds(request, &plan, &plan.tasks[i]);
+    *time = (pm_step_time){.spread_documents = plan->spread_documents};
+    for (size_t i = 0; ok && i < plan->task_count; i++) {
+        const pm_group group = plan->tasks[i].group;
+        const double seconds = task_seconds(request, plan, &plan->tasks[i]);
         pm_advance_group(clocks, group, seconds);
         time->slowest_seconds = PM_MAX(time->slowest_seconds, clocks[group.first]);
         time->mean_seconds += seconds * group.count / request->ranks;
     }
     free(clocks);
+    return ok;
+}
+
+bool pm_time_step(const pm_plan_request *request, pm_step_time *time, pm_error *err) {
+    pm_step_plan plan;
+    const bool ok = pm_plan_step(request, &plan, err) && pm_time_plan(request, &plan, time, err);
     pm_step_plan_free(&plan);
     return ok;
 }

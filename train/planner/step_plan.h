@@ -20,7 +20,7 @@ typedef struct {
 } pm_spread_rule;
 
 typedef struct {
-    const int64_t *lengths; // each from 1
+    const int64_t *lengths; // each from 1; with `whole_documents`, up to `micro_tokens`
     size_t count;
     int ranks;
     int64_t micro_tokens;
@@ -55,6 +55,9 @@ typedef struct {
 
 // Plans the step, and times that plan by the request's costs. The optimizer is left out.
 bool pm_time_step(const pm_plan_request *request, pm_step_time *time, pm_error *err);
+// The same for a plan that was made by other costs.
+bool pm_time_plan(const pm_plan_request *request, const pm_step_plan *plan, pm_step_time *time,
+                  pm_error *err);
 
 static inline bool pm_in_group(pm_group group, int rank) {
     return rank >= group.first && rank < group.first + group.count;

@@ -10,13 +10,17 @@ static pm_engine_options requested_options(const pm_trainer *trainer) {
     const pm_mixture *mixture = trainer->mixture;
     int64_t batch_tokens = PM_MIN(trainer->recipe.order.batch_tokens, mixture->tokens);
     int64_t step_tokens = batch_tokens - 1 + mixture->longest_chain;
+    // Validation needs no room for a document that it may cut.
+    const int64_t longest_whole = pm_model_needs_whole_documents(&trainer->recipe.model)
+                                      ? mixture->longest_validation_chain
+                                      : 0;
     return (pm_engine_options){
         .model = trainer->recipe.model,
         .training = true,
         .bf16_moments = trainer->options->moments == PM_MOMENTS_BF16,
         .step_tokens =
             mixture->source_count > 1 ? step_tokens : PM_MIN(step_tokens, mixture->tokens),
-        .longest_document = mixture->longest_chain,
+        .longest_document = PM_MAX(mixture->longest_chain, longest_whole),
         .micro_tokens = trainer->options->micro_tokens,
         .recompute = (pm_recompute)trainer->options->recompute,
         .memory_limit_bytes = trainer->options->memory_limit_bytes,

@@ -101,6 +101,8 @@ bool pm_trainer_check_weights(pm_trainer *trainer, bool *sound, pm_error *err) {
     for (int32_t i = 0; i <= CHECK_TOKENS; i++)
         ids[i] = i % trainer->mixture->tokenizer->vocab_size;
     pm_document document = {.length = CHECK_TOKENS, .ids = ids, .targets = ids + 1};
+    if (pm_model_needs_whole_documents(&trainer->recipe.model))
+        document.length = PM_MIN(document.length, pm_engine_plan(trainer->engine)->micro_tokens);
     pm_score score = {0};
     if (!pm_engine_evaluate(trainer->engine, &document, 1, &score, NULL, err)) return false;
     *sound = !isnan(pm_mean_loss(&score));

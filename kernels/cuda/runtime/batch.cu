@@ -11,6 +11,7 @@ struct Arrays {
     uint8_t *reach;
     Piece *cut_pieces, *pieces, *ssd_cut_pieces, *ssd_pieces;
     Chunk *chunks;
+    Span *spans;
     Strip *totals, *strips; // last, so that the copy can stop after those in use
 };
 
@@ -26,6 +27,7 @@ Arrays carve(Carver &carver, const pm_limits &limits, int64_t tokens, int64_t se
     arrays.ssd_cut_pieces = carver.take<Piece>(chunks);
     arrays.ssd_pieces = carver.take<Piece>(chunks);
     arrays.chunks = carver.take<Chunk>(chunks);
+    arrays.spans = carver.take<Span>(limits.attention_heads ? most_spans(tokens, segments) : 0);
     arrays.totals = carver.take<Strip>(most_partial_rows(tokens));
     arrays.strips = carver.take<Strip>(tokens);
     return arrays;
@@ -91,6 +93,7 @@ void load_batch(pm_device *base, const pm_batch *from) {
     batch.scan = {there.pieces, there.cut_pieces, 0, 0};
     batch.ssd = {there.ssd_pieces, there.ssd_cut_pieces, 0, 0};
     batch.chunks = there.chunks;
+    batch.spans = there.spans;
     batch.by_id = there.by_id;
     batch.strips = there.strips;
     batch.totals = there.totals;
@@ -101,6 +104,7 @@ void load_batch(pm_device *base, const pm_batch *from) {
     plan_pieces(device, *from, here.pieces, here.cut_pieces, batch);
     if (device.limits.ssd.heads > 0)
         plan_ssd(device, *from, here.chunks, here.ssd_pieces, here.ssd_cut_pieces, batch);
+    if (device.limits.attention_heads > 0) plan_spans(*from, here.spans, batch);
     plan_strips(*from, here.by_id, staging.spare, here.strips, here.totals, batch);
 
     const size_t used_bytes = reinterpret_cast<char *>(here.strips + batch.strip_count) - host.base;

@@ -33,6 +33,14 @@ struct alignas(8) Chunk {
     bool has_state[2]; // whether one enters it going forward, and going backward
 };
 
+// Up to SPAN_TOKENS tokens of one segment, for attention.
+struct Span {
+    int start, length; // of the segment
+    int first;         // from its start
+};
+
+constexpr int SPAN_TOKENS = 128;
+
 // Rows of the embedding's gradient that one block adds up.
 struct Strip {
     int begin, end; // places in `Batch::by_id`; for a total, rows of partial sums
@@ -55,6 +63,8 @@ struct Batch {
     Pieces scan, ssd;
     const Chunk *chunks;
     int chunk_count;
+    const Span *spans; // those with the most tokens before them first
+    int span_count;
 
     const int32_t *by_id; // the tokens' places, sorted by id
     const Strip *strips;
@@ -86,6 +96,8 @@ void plan_pieces(const Device &device, const pm_batch &from, Piece *pieces, Piec
 int64_t most_chunks(int64_t tokens, int64_t segments); // and so the most of the SSD's pieces
 void plan_ssd(const Device &device, const pm_batch &from, Chunk *chunks, Piece *pieces, Piece *cut,
               Batch &batch);
+int64_t most_spans(int64_t tokens, int64_t segments);
+void plan_spans(const pm_batch &from, Span *spans, Batch &batch);
 int64_t most_partial_rows(int64_t tokens);
 void plan_strips(const pm_batch &from, int32_t *by_id, int32_t *spare, Strip *strips, Strip *totals,
                  Batch &batch);

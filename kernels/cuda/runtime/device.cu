@@ -117,10 +117,10 @@ void phase(pm_device *, const char *name) {
 
 size_t scratch_bytes(const pm_device *device, const pm_limits *limits) {
     const Device &gpu = *static_cast<const Device *>(device);
-    const size_t needs[] = {matmul_work_bytes(),         embedding_work_bytes(*limits),
-                            norm_work_bytes(gpu),        gated_norm_work_bytes(gpu, *limits),
-                            conv_work_bytes(*limits),    scan_work_bytes(*limits),
-                            ssd_work_bytes(gpu, *limits)};
+    const size_t needs[] = {matmul_work_bytes(),          embedding_work_bytes(*limits),
+                            norm_work_bytes(gpu),         gated_norm_work_bytes(gpu, *limits),
+                            conv_work_bytes(*limits),     scan_work_bytes(*limits),
+                            ssd_work_bytes(gpu, *limits), attention_work_bytes(*limits)};
     size_t most = 0;
     for (size_t need : needs) most = PM_MAX(most, need);
     return batch_bytes(*limits) + most;

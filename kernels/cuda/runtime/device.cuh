@@ -89,6 +89,7 @@ size_t norm_work_bytes(const Device &device);
 size_t gated_norm_work_bytes(const Device &device, const pm_limits &limits);
 size_t conv_work_bytes(const pm_limits &limits);
 size_t scan_work_bytes(const pm_limits &limits);
+size_t attention_work_bytes(const pm_limits &limits);
 size_t ssd_work_bytes(const Device &device, const pm_limits &limits);
 
 Products *open_products(pm_error *err);

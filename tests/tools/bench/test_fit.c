@@ -3,7 +3,7 @@
 #include "tests/support/support.h"
 #include "tools/bench/fit.h"
 
-enum { STEPS = 8 };
+enum { STEPS = 10 };
 
 static void fit_to(const double *truth, double *prices) {
     pm_random random = pm_random_start(2, 0);
@@ -19,7 +19,7 @@ static void fit_to(const double *truth, double *prices) {
 
 static void exact_times_give_back_their_prices(void **state) {
     (void)state;
-    const double truth[PM_FIT_TERMS] = {0.014, 0.006, 18e-6, 2e-6, 6e-6};
+    const double truth[PM_FIT_TERMS] = {0.014, 0.006, 18e-6, 2e-6, 6e-6, 1e-6};
     double prices[PM_FIT_TERMS];
     fit_to(truth, prices);
     for (int term = 0; term < PM_FIT_TERMS; term++)
@@ -29,7 +29,7 @@ static void exact_times_give_back_their_prices(void **state) {
 static void no_price_is_negative(void **state) {
     (void)state;
     double prices[PM_FIT_TERMS];
-    fit_to((double[]){0.014, 0.006, 18e-6, -1e-6, 6e-6}, prices);
+    fit_to((double[]){0.014, 0.006, 18e-6, -1e-6, 6e-6, 1e-6}, prices);
     assert_true(prices[3] == 0 && prices[2] > 0);
 }
 

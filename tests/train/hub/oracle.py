@@ -13,6 +13,7 @@ torch.set_num_threads(1)  # the models are too small for more
 
 COMMON = {"vocab_size": 261, "hidden_size": 32, "layer_norm_epsilon": 1e-3, "eos_token_id": 256}
 MAMBA2 = {"model_type": "mamba2", "num_hidden_layers": 2, "chunk_size": 16}
+ATTENTION = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
 
 # None has the published proportions, which the models that we train have.
 SHAPES = {
@@ -35,6 +36,38 @@ SHAPES = {
     | {"expand": 4, "num_heads": 4, "head_dim": 32, "state_size": 64, "n_groups": 2},
     "mamba2 with a least step": MAMBA2
     | {"num_heads": 2, "head_dim": 32, "n_groups": 1, "time_step_limit": (0.02, math.inf)},
+    "granite": ATTENTION
+    | {
+        "model_type": "granitemoehybrid",
+        "num_hidden_layers": 2,
+        "layer_types": ["linear_attention", "full_attention"],
+        "num_local_experts": 0,
+        "position_embedding_type": "nope",
+        "shared_intermediate_size": 96,
+        "mamba_n_heads": 2,
+        "mamba_n_groups": 2,
+        "mamba_d_state": 64,
+        "mamba_chunk_size": 16,
+        "rms_norm_eps": 1e-3,
+        "embedding_multiplier": 3,
+        "residual_multiplier": 0.4,
+        "attention_multiplier": 0.2,
+        "logits_scaling": 0.7,
+        "tie_word_embeddings": True,
+    },
+    "nemotron": ATTENTION
+    | {
+        "model_type": "nemotron_h",
+        "layers_block_type": ["linear_attention", "full_attention", "mlp"],
+        "head_dim": 128,
+        "initializer_range": 0.1,  # or the loss hardly depends on the weights
+        "intermediate_size": 96,
+        "mamba_num_heads": 4,
+        "mamba_head_dim": 16,
+        "ssm_state_size": 64,
+        "n_groups": 2,
+        "chunk_size": 16,
+    },
 }
 
 
@@ -49,8 +82,11 @@ def norm_by_group(mixer):
 
 def mended(model):
     for module in list(model.modules()):
-        if type(module).__name__ == "Mamba2Mixer":
+        if type(module).__name__ in ("Mamba2Mixer", "GraniteMoeHybridMambaLayer"):
             norm_by_group(module)
+        if type(module).__name__ == "NemotronHMamba2Mixer":  # it takes time_step_min for a floor
+            module.time_step_limit = tuple(model.config.time_step_limit)
+    model.get_input_embeddings().padding_idx = None  # whose row Granite gives no gradient
     return model
 
 

@@ -90,7 +90,8 @@ def test_logits_and_every_gradient(pm, folder, device, record_property):
     logits = [logits_of(model, [document])[0] for document in documents]
     losses, loss = losses_of(logits, targets)
     loss.backward()
-    gradients = load_file(pm.folder / "gradients.safetensors")
+    stored = load_file(pm.folder / "gradients.safetensors")  # Nemotron's class renames its body
+    gradients = {k.replace("backbone", model.base_model_prefix): g for k, g in stored.items()}
     assert gradients.keys() == dict(model.named_parameters()).keys()
     errors = {name: relative_error(gradients[name], p.grad) for name, p in model.named_parameters()}
     errors["logits"] = relative_error(
@@ -212,7 +213,7 @@ def test_their_shapes_are_trained_and_saved(pm, session_pm, name, start, load_qu
     for key, value in (oracle.COMMON | oracle.SHAPES[name]).items():
         if key not in ("chunk_size", "expand"):
             saved = getattr(model.config, key)
-            assert (tuple(saved) if isinstance(saved, list) else saved) == value, key
+            assert (tuple(saved) if isinstance(value, tuple) else saved) == value, key
     with torch.no_grad():
         wanted = mean_loss(model, files.stored_documents(pm, store)).item()
     assert pm.json("eval", folder, store, "--device", "cpu")["loss"] == pytest.approx(wanted, 1e-5)

@@ -59,7 +59,8 @@ static void check_scenarios(pm_device *device, pm_model model) {
              options.recompute++) {
             outcome got = engine_outcome(device, &t, options);
             assert_int_equal(got.step.spread_documents > 0,
-                             s->spreads && pm_ranks_count(ranks) > 1);
+                             s->spreads && pm_ranks_count(ranks) > 1 &&
+                                 !pm_model_needs_whole_documents(&model));
             assert_outcome(device, &t, &got, &want, s->name);
             outcome_free(&got);
         }

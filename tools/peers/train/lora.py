@@ -1,4 +1,4 @@
-"""Times LoRA here and in PEFT with mamba_ssm's kernels, on dense batches at FalconMamba 7B's shape.
+"""Times LoRA here and in PEFT with mamba_ssm's kernels, at a published model's shape.
 
 Both sides get the same rank, targets and tokens a step: once with the whole GPU, and once under a
 memory limit. After tools/peers/train/build.sh: python3 -m tools.peers.train.lora -o lora.json
@@ -31,10 +31,41 @@ def falcon_mamba(layers: int = 64, width: int = 4096, vocab_size: int = 65024) -
     }
 
 
+def granite(layers: int = 40, width: int = 1536, vocab_size: int = 100352) -> Result:
+    """Granite 4.0-H 1B."""
+    return {
+        "model_type": "granitemoehybrid",
+        "num_hidden_layers": layers,
+        "layer_types": ["attention" if index % 10 == 5 else "mamba" for index in range(layers)],
+        "hidden_size": width,
+        "num_attention_heads": width // 128,
+        "num_key_value_heads": width // 384,
+        "attention_multiplier": 1 / 128,
+        "embedding_multiplier": 12,
+        "residual_multiplier": 0.22,
+        "logits_scaling": 6,
+        "position_embedding_type": "nope",
+        "mamba_n_heads": width // 32,
+        "mamba_d_state": 128,
+        "shared_intermediate_size": width * 8 // 3,
+        "num_local_experts": 0,
+        "vocab_size": vocab_size,
+        "tie_word_embeddings": True,
+    }
+
+
+# With each shape, the matrices that PEFT adapts on the fused path.
+MODELS = {
+    "falcon_mamba": (falcon_mamba, "in_proj"),
+    "granite": (granite, "in_proj,q_proj,k_proj,v_proj,o_proj,input_linear,output_linear"),
+}
+
+
 def time_ours(options: argparse.Namespace, job: Result) -> Iterator[Result]:
-    line = [options.commands / "pm-bench", "--json", "--device", job["device"], "--mix", "dense"]
-    line += ["--config", job["config"], "--vocab-size", options.vocab_size]
-    line += ["--lora", job["rank"], "--lora-targets", job["targets"]]
+    line = [options.commands / "pm-bench", "--json", "--device", job["device"]]
+    line += ["--config", job["config"], "--mix", options.mix]
+    if job["rank"]:
+        line += ["--lora", job["rank"], "--lora-targets", job["targets"]]
     line += ["--batch-tokens", job["step_rows"] * job["length"], "--steps", job["steps"]]
     for limit in job["limits"]:
         limited = ["--memory-limit", limit] if limit else []
@@ -90,11 +121,12 @@ def parse_options() -> argparse.Namespace:
     add("--commands", type=Path, default=ROOT / "build/bin", help="the folder of pm-bench")
     add("--sides", nargs="+", choices=["ours", "peer"], default=["ours", "peer"])
     add("--limits", type=float, nargs="+", default=[0, 22], help="in GiB; 0 is none")
-    add("--rank", type=int, default=16)
-    add("--targets", default="in_proj", help="PEFT refuses out_proj, and its kernels skip the rest")
-    add("--layers", type=int, default=64)
-    add("--width", type=int, default=4096)
-    add("--vocab-size", type=int, default=65024)
+    add("--model", choices=MODELS, default="falcon_mamba")
+    add("--mix", default="dense", help="of our documents; the peer's batches are always dense")
+    add("--rank", type=int, default=16, help="0 trains every weight")
+    add("--targets", help="by default, all that PEFT adapts on the fused path")
+    for size in ("--layers", "--width", "--vocab-size"):
+        add(size, type=int, help="by default, the published model's")
     add("--length", type=int, default=DENSE_LENGTH, help="of a sequence; less only for a dry run")
     add("--step-rows", type=int, default=15, help="sequences in a step")
     add("--steps", type=int, default=2)
@@ -107,7 +139,10 @@ def main() -> None:
     shared = ("device", "rank", "targets", "length", "step_rows", "steps")
     job = {key: getattr(options, key) for key in shared}
     job["limits"] = [int(limit * GIB) for limit in options.limits]
-    shape = falcon_mamba(options.layers, options.width, options.vocab_size)
+    shape_of, targets = MODELS[options.model]
+    job["targets"] = job["targets"] or targets
+    sizes = {key: getattr(options, key) for key in ("layers", "width", "vocab_size")}
+    shape = shape_of(**{key: size for key, size in sizes.items() if size})
     run: dict[str, list[Result]] = {"ours": [], "peer": []}
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "config.json").write_text(json.dumps(shape))

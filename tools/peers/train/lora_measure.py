@@ -20,18 +20,22 @@ Result = dict[str, Any]
 
 
 class Trainer:
-    """A bf16 base with fp32 adapters: bf16 autocast, clipping and fused AdamW."""
+    """A bf16 base with fp32 adapters, or fp32 weights: autocast, clipping and fused AdamW."""
 
     def __init__(self, job: Result) -> None:
         self.device, self.length = job["device"], job["length"]
         config = transformers.AutoConfig.from_pretrained(job["config"])
+        dtype = torch.bfloat16 if job["rank"] else torch.float32
         with torch.device(self.device):
-            base = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-        lora = peft.LoraConfig(
-            r=job["rank"], lora_alpha=2 * job["rank"], target_modules=job["targets"].split(",")
-        )
-        self.model = peft.get_peft_model(base, lora).train()
-        self.layers = config.num_hidden_layers
+            self.model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+        if job["rank"]:
+            lora = peft.LoraConfig(
+                r=job["rank"], lora_alpha=2 * job["rank"], target_modules=job["targets"].split(",")
+            )
+            self.model = peft.get_peft_model(self.model, lora)
+        self.model.train()
+        self.is_mamba1 = config.model_type == "falcon_mamba"
+        self.layers = sum(hasattr(module, "A_log") for module in self.model.modules())
         self.parameters = [tensor for tensor in self.model.parameters() if tensor.requires_grad]
         self.optimizer = torch.optim.AdamW(
             self.parameters, lr=1e-5, betas=(0.9, 0.95), weight_decay=0.1, fused=True
@@ -68,15 +72,17 @@ class Trainer:
             self.take_step(step[-1:])
             return
         from mamba_ssm.ops.selective_scan_interface import MambaInnerFn
+        from mamba_ssm.ops.triton.ssd_combined import MambaSplitConv1dScanCombinedFn
 
-        fused = MambaInnerFn.apply
+        function = MambaInnerFn if self.is_mamba1 else MambaSplitConv1dScanCombinedFn
+        fused = function.apply
         calls: list[None] = []
 
         def counted(*arguments: Any) -> Any:
             calls.append(None)
             return fused(*arguments)
 
-        with mock.patch.object(MambaInnerFn, "apply", counted):
+        with mock.patch.object(function, "apply", counted):
             self.take_step(step[-1:])
         if len(calls) < self.layers:
             raise RuntimeError("transformers left mamba_ssm's fused path: did its kernels load?")

@@ -6,7 +6,8 @@
 #include "common/memory.h"
 
 static const pm_family *const families[] = {&pm_mamba_family, &pm_mamba2_family,
-                                            &pm_falcon_mamba_family};
+                                            &pm_falcon_mamba_family, &pm_granite_family,
+                                            &pm_nemotron_family};
 
 static const pm_family *find(const char *name, bool original) {
     for (size_t i = 0; i < PM_COUNT(families); i++) {

@@ -19,10 +19,11 @@ typedef struct {
 } pm_config_file;
 
 typedef struct {
-    const char *type;           // model_type
-    const char *original_layer; // what the state-spaces format calls it, or NULL
-    const char *architecture;   // the class in transformers
-    const char *title;          // for messages
+    const char *type;            // model_type
+    const char *original_layer;  // what the state-spaces format calls it, or NULL
+    const char *architecture;    // the class in transformers
+    const char *title;           // for messages
+    const char *backbone_module; // what that class calls the files' `backbone`, if not that
 
     // Refuses by name a setting that cannot be honoured. The vocabulary is left as the file has it.
     bool (*read_config)(const pm_config_file *file, pm_model *model, pm_error *err);
@@ -36,7 +37,8 @@ typedef struct {
     void (*measure)(const pm_tensor_index *stored, pm_model *model);
 } pm_family;
 
-extern const pm_family pm_mamba_family, pm_mamba2_family, pm_falcon_mamba_family;
+extern const pm_family pm_mamba_family, pm_mamba2_family, pm_falcon_mamba_family, pm_granite_family,
+    pm_nemotron_family;
 
 // Refuses an unknown type, and lists the known ones.
 const pm_family *pm_family_of_config(pm_config_file *file, pm_error *err); // sets `format`

@@ -11,7 +11,9 @@ static pm_tensor_name module_of(const pm_model *model, const pm_tensor *tensor) 
     pm_tensor_name name = pm_hub_name(model, tensor);
     char *last_dot = strrchr(name.text, '.');
     if (last_dot) *last_dot = '\0';
-    return name;
+    const char *backbone = pm_family_of(model)->backbone_module;
+    const char *inner = pm_after_prefix(name.text, "backbone.");
+    return backbone && inner != name.text ? pm_name_tensor("%s.%s", backbone, inner) : name;
 }
 
 pm_tensor_name pm_peft_name(const pm_model *model, const pm_tensor *tensor, pm_tensor_part part) {
