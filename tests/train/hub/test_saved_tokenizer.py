@@ -63,14 +63,18 @@ def test_a_mixture_keeps_the_template_of_any_store(pm, base, packed_together):
     files.make_store(pm, "plain", TEXTS)
     files.make_store(pm, "own", TEXTS[:2], ["--tokenizer", base])
     files.make_store(pm, "chat", [{"messages": TURNS}], ["--chat", "zephyr"])
-    for names, words in [("plain own", "own"), ("own chat plain", "<|assistant|>")]:
+    train = ("train", "-o", "run", "--force", "--device", "cpu", "--model", "tiny", *STILL)
+    pm(*train, "chat.db")
+    zephyr = files.read_json(pm.folder / "run/model/tokenizer_config.json")["chat_template"]
+    assert zephyr != OWN["chat_template"]
+    for names, template in [("plain own", OWN["chat_template"]), ("own chat plain", zephyr)]:
         stores = [f"{name}.db" for name in names.split()]
         if packed_together:
             pm("pack", "-o", "all.db", "--force", *(f"{n}-corpus.db" for n in names.split()))
             stores = ["all.db"]
-        pm("train", "-o", "run", "--force", "--device", "cpu", "--model", "tiny", *STILL, *stores)
+        pm(*train, *stores)
         config = files.read_json(pm.folder / "run/model/tokenizer_config.json")
-        assert words in config["chat_template"]
+        assert config["chat_template"] == template
         assert config["bos_token"] == OWN["bos_token"]
 
 
