@@ -4,7 +4,7 @@
 // Shapes: as in walk.cu; the states are those that the two walks left.
 // Split:  a block takes one chunk and direction through all slices of a group, so the sums stay in
 //         registers. A warpgroup has 64 tokens, and half of the pairs that span the two halves.
-//         On sm_90a a third warpgroup does the chores; elsewhere the two share them.
+//         On sm_90a a third warpgroup does the chores; elsewhere the first does.
 // Bytes:  for each token and channel, reads 4, and 4 of states at 128 states. The two directions
 //         run side by side, so that one finds x and y's gradient in L2.
 // Floor:  memory bandwidth.
@@ -52,11 +52,14 @@ template <int COLUMNS> struct Pairs {
 template <int STATES> struct Worker : Task<STATES> {
     using Base = Task<STATES>;
     using Base::chunk, Base::cut_index, Base::direction, Base::far, Base::group, Base::shared,
-        Base::ssd, Base::BOXES;
+        Base::ssd, Base::warp, Base::BOXES;
 
     const Seat me;
-    const int warp = warp_index() % 4, half = warp_index() / 4;
+    const int half = warp_index() / 4;
     const float sign = direction == FORWARD ? 1 : -1;
+    // A slice's first half is bound by shared memory and its second by arithmetic, so the two
+    // warpgroups take them in turn.
+    const bool leads = half == 1 && this->stages == MOST_STAGES;
     // Among B and C.
     const int read_column = ((1 - direction) * ssd.groups + group) * STATES;
     const int write_column = (direction * ssd.groups + group) * STATES;
@@ -121,52 +124,69 @@ template <int STATES> struct Worker : Task<STATES> {
         return own;
     }
 
-    DEV void take_slice(int slice, const Stage<STATES> &stage) {
-        Sums<SIDE> from_state, near;
-        Sums<SHARE> between;
-        begin_batch(between);
-        start_product(between, stage.own[far], stage.other[1 - far], half * SHARE);
-        commit_batch();
-        start_product(from_state, shared.read[half], stage.state);
-        commit_batch();
-        const Fragments<SIDE> scaled = load_scaled(stage);
-        await_batches<1>(between);
-        const float far_flow =
-            far_pairs.template add<false>(between, stage.rows + far * SIDE,
-                                          stage.columns + (1 - far) * SIDE + half * SHARE, sign);
-        await_batches<0>(from_state);
-        Floats4 across{};
-        UNROLLED(i, SIDE / 2)
-            across[i % 4] += from_state[i] * unpack(scaled[i / 8][i / 2 % 4], i % 2);
-        const float edge_flow = fold(across[0] + across[1], across[2] + across[3], 1);
-
-        begin_batch(dread);
-        start_product(near, stage.own[half], stage.other[half]);
-        commit_batch();
-        start_product<DOWN>(dread, scaled, stage.state, true);
-        commit_batch();
-        await_batches<1>(near);
-        const float near_flow = near_pairs.template add<true>(near, stage.rows + half * SIDE,
-                                                              stage.columns + half * SIDE, sign);
+    DEV void keep_found(int slice, float edge_flow, float near_flow, float far_flow,
+                        float skip) const {
         const int token = half * SIDE + me.row(me.q % 2 * 2);
         auto &found = shared.found[slice & 1];
         found[me.q < 2 ? ACROSS : WITHIN_HALF][token] = fold(edge_flow, near_flow, 2);
-        found[me.q < 2 ? BETWEEN_HALVES : SKIP][token] = fold(far_flow, diagonal(near), 2);
+        found[me.q < 2 ? BETWEEN_HALVES : SKIP][token] = fold(far_flow, skip, 2);
+    }
+    template <bool HAS_STATE> DEV void take_slice(int slice, const Stage<STATES> &stage) {
+        Sums<SIDE> from_state, near;
+        Sums<SHARE> between;
+        Fragments<SIDE> scaled;
+        begin_batch(between);
+        start_product(between, stage.own[far], stage.other[1 - far], half * SHARE);
+        commit_batch();
+        if constexpr (HAS_STATE) {
+            start_product(from_state, shared.read[half], stage.state);
+            commit_batch();
+            scaled = load_scaled(stage);
+        }
+        await_batches<HAS_STATE>(between);
+        const float far_flow =
+            far_pairs.template add<false>(between, stage.rows + far * SIDE,
+                                          stage.columns + (1 - far) * SIDE + half * SHARE, sign);
+        Floats4 across{};
+        if constexpr (HAS_STATE) {
+            await_batches<0>(from_state);
+            UNROLLED(i, SIDE / 2)
+                across[i % 4] += from_state[i] * unpack(scaled[i / 8][i / 2 % 4], i % 2);
+        }
+        const float edge_flow = fold(across[0] + across[1], across[2] + across[3], 1);
+
+        if (leads) __syncthreads();
+        begin_batch(dread);
+        start_product(near, stage.own[half], stage.other[half]);
+        commit_batch();
+        if constexpr (HAS_STATE) {
+            start_product<DOWN>(dread, scaled, stage.state, true);
+            commit_batch();
+        }
+        await_batches<HAS_STATE>(near);
+        const float near_flow = near_pairs.template add<true>(near, stage.rows + half * SIDE,
+                                                              stage.columns + half * SIDE, sign);
+        keep_found(slice, edge_flow, near_flow, far_flow, diagonal(near));
         await_batches<0>(dread);
     }
 
     DEV void take_slices() {
-        const bool fetches = !HAS_BOX_ENGINE && half == 0, tallies = !HAS_BOX_ENGINE && half == 1;
-        fetch_shuffled(read_column);
+        if (this->has_state()) fetch_shuffled(read_column);
         commit_copies();
         load_all_scores();
         await_copies<0>();
         publish_panels();
-        this->each_slice(fetches, [&](int slice, const Stage<STATES> &stage) {
-            if (tallies) this->tally(slice, stage);
-            take_slice(slice, stage);
-        });
-        if (tallies) this->send(this->end_slice - 1);
+        const bool chores = !HAS_BOX_ENGINE && half == 0;
+        using Data = const Stage<STATES> &;
+        if (half * SIDE >= chunk.length)
+            this->each_slice(chores, false,
+                             [&](int slice, Data) { keep_found(slice, 0, 0, 0, 0); });
+        else if (this->has_state())
+            this->each_slice(chores, leads,
+                             [&](int slice, Data stage) { take_slice<true>(slice, stage); });
+        else
+            this->each_slice(chores, leads,
+                             [&](int slice, Data stage) { take_slice<false>(slice, stage); });
     }
 
     // dread += dscores write. The half that is not `far` has only zeros to add for the other half.
@@ -219,9 +239,7 @@ __global__ void __launch_bounds__(THREADS + HAS_BOX_ENGINE * WARPGROUP, 1)
     if (HAS_BOX_ENGINE && warp_index() >= THREADS / WARP) {
         shrink_registers<40>();
         const Task<STATES> task(ssd, tasks);
-        task.each_slice(true,
-                        [&](int slice, const Stage<STATES> &stage) { task.tally(slice, stage); });
-        task.send(task.end_slice - 1);
+        task.each_slice(true, false, [](int, const Stage<STATES> &) {});
     } else {
         grow_registers<232>();
         Worker<STATES> worker(ssd, tasks);

@@ -41,6 +41,7 @@ template <int STATES> struct Task {
     const Ssd &ssd;
     Shared<STATES> &shared = *dynamic_shared<Shared<STATES>>();
     const int stages, direction = blockIdx.x % 2;
+    const int warp = warp_index() % 4;
     const int far = 1 - direction; // the half that the other half reaches
     int cut_index, chunk_index, group, first_slice, end_slice;
     Chunk chunk;
@@ -57,47 +58,57 @@ template <int STATES> struct Task {
         chunk = ssd.chunks[chunk_index];
     }
 
-    // Every thread of the block calls this. One warpgroup `fetches`. Calls take(slice, stage) for
-    // each slice once its data have come, and ends with a barrier.
-    template <class Take> DEV void each_slice(bool fetches, Take take) const {
+    DEV bool has_state() const {
+        return direction == FORWARD ? chunk.has_state[0] : chunk.has_state[1];
+    }
+    DEV bool has_overlap() const {
+        return chunk.has_state[0] && chunk.has_state[1] && direction < BOXES;
+    }
+
+    // Every thread of the block calls this, and one warpgroup does the `chores`. Calls take(slice,
+    // stage) for each slice once its data have come, and ends with a barrier. A warpgroup that
+    // `leads` meets the others in the middle of `take`, so it runs half a slice ahead of them.
+    template <class Take> DEV void each_slice(bool chores, bool leads, Take take) const {
         if (threadIdx.x < MOST_STAGES) shared.arrivals[threadIdx.x].start(5 + BOXES);
         __syncthreads();
 #pragma unroll 1
-        for (int i = 0; fetches && i < stages - 1; i++) fetch(first_slice + i, i);
+        for (int i = 0; chores && i < stages - 1; i++) fetch(first_slice + i, i);
+        if (chores) await_copies<0>();
+        __syncthreads();
         int stage = 0, spare = stages - 1, time = 0;
 #pragma unroll 1
         for (int slice = first_slice; slice < end_slice; slice++) {
             if (!HAS_BOX_ENGINE && stages == 1) {
                 __syncthreads();
-                if (fetches) fetch(slice, 0);
+                if (chores) fetch(slice, 0);
             }
-            if (fetches && stages == MOST_STAGES) await_copies<MOST_STAGES - 2>();
-            if (fetches && stages < MOST_STAGES) await_copies<0>();
-            __syncthreads();
-            if (fetches && stages > 1) fetch(slice + stages - 1, spare);
+            if (chores) await_copies<0>();
+            if (!leads) __syncthreads();
+            if (chores && stages > 1) fetch(slice + stages - 1, spare);
+            if (chores && slice > first_slice) send(slice - 1);
             shared.arrivals[stage].await(time);
+            if (chores) find_overlap(slice, shared.stages[stage]);
             take(slice, shared.stages[stage]);
             spare = stage;
             if (++stage == stages) stage = 0, time++;
         }
         __syncthreads();
+        if (chores) send(end_slice - 1);
     }
 
     // Each warp brings a box of tokens, and all but one a box of states.
     DEV void fetch_boxes(const Slice &slice, Stage<STATES> &to, Arrival &arrival) const {
-        const int warp = warp_index() % 4, half = warp % 2;
+        const int half = warp % 2;
         fetch_box((warp < 2 ? to.other : to.own)[half].boxes[0], ssd.ways[direction ^ warp / 2].in,
                   {chunk.start + half * SIDE, chunk.length - half * SIDE, slice.head, slice.column},
                   arrival);
-        const bool has_own = direction == FORWARD ? chunk.has_state[0] : chunk.has_state[1];
-        const bool has_both = chunk.has_state[0] && chunk.has_state[1] && direction < BOXES;
         const bool own = warp < BOXES;
         const int box = (own ? warp : direction) % BOXES;
         if (warp <= BOXES)
             fetch_box(own ? to.state.boxes[box] : to.opposite.boxes[0],
                       ssd.ways[direction ^ !own].edges,
                       {ssd.edge_row(chunk.start, slice),
-                       (own ? has_own : has_both) ? slice.width : 0, 0, box * SIDE},
+                       (own ? has_state() : has_overlap()) ? slice.width : 0, 0, box * SIDE},
                       arrival);
     }
     DEV void fetch(int index, int stage) const {
@@ -116,27 +127,25 @@ template <int STATES> struct Task {
         commit_copies();
     }
 
-    // One warpgroup calls this for each slice, and then `send` for the last.
-    DEV void tally(int slice, const Stage<STATES> &stage) const {
+    DEV void find_overlap(int slice, const Stage<STATES> &stage) const {
         const int thread = threadIdx.x % WARPGROUP;
         const Pairs4 *own = stage.state.boxes[direction % BOXES][0],
                      *other = stage.opposite.boxes[0][0];
         float overlap = 0;
-#pragma unroll 1
-        for (int unit = thread; unit < 8 * SIDE; unit += WARPGROUP) {
-            const Pairs4 a = own[unit], b = other[unit];
+#pragma unroll 2
+        for (int k = 0; k < (has_overlap() ? 8 * SIDE / WARPGROUP : 0); k++) {
+            const Pairs4 a = own[k * WARPGROUP + thread], b = other[k * WARPGROUP + thread];
             UNROLLED(i, 2) {
                 const Pair two = fma2(a[i], b[i], mul2(a[2 + i], b[2 + i]));
                 overlap += unpack(two, 0) + unpack(two, 1);
             }
         }
         shared.found[slice & 1][OVERLAP][thread] = overlap;
-        if (slice > first_slice) send(slice - 1);
     }
     DEV void send(int slice) const {
         const Way &way = ssd.ways[direction];
         const auto &found = shared.found[slice & 1];
-        const int token = threadIdx.x % WARPGROUP, warp = warp_index() % 4;
+        const int token = threadIdx.x % WARPGROUP;
         const float *between = found[BETWEEN_HALVES] + token % SIDE;
         if (token < chunk.length)
             way.flows[int64_t(slice) * ssd.tokens + chunk.start + token] = {

@@ -75,6 +75,9 @@ template <class K, Direction DIRECTION> struct Walk {
     const float *const own_exponents =
         (me.thread < SIDE ? ssd.sums : ssd.keys) + int64_t(slice.head) * ssd.tokens;
     Sums<K::STATES> state = {};
+    // For the next stride.
+    Fragments<K::STATES> entering;
+    Pairs4 scores[4];
 
     DEV Walk(const Ssd &all, const Piece &own) : ssd(all), piece(own) {}
 
@@ -146,13 +149,13 @@ template <class K, Direction DIRECTION> struct Walk {
         return (entry == (DIRECTION == FORWARD) ? piece.before : piece.after) > 0;
     }
     // For the chunks that Chunk::has_state names.
-    DEV void keep_edge(int turn, const Stride &s, const Fragments<K::STATES> &packed) const {
+    DEV void keep_edge(int turn, const Stride &s) const {
         const bool enters =
             turn == 0 ? is_joined(true) || is_outermost(true) : s.second == (DIRECTION == BACKWARD);
         if (!enters || !way.edges.rows.data || 16 * warp >= slice.width) return;
         const int first = ssd.edge_row(s.first - s.second * SIDE, slice);
         UNROLLED(half, 2)
-            store_shuffled(way.edges.rows.template at<bf16>(first + me.row(2 * half), 0), packed,
+            store_shuffled(way.edges.rows.template at<bf16>(first + me.row(2 * half), 0), entering,
                            half);
     }
 
@@ -160,12 +163,10 @@ template <class K, Direction DIRECTION> struct Walk {
     DEV int mix_row(int i) const {
         return 16 * me.warp + 4 * i + me.lane / 8;
     }
-    DEV Array<Pairs4, 4> load_scores(const Stride &s) const {
+    DEV void load_scores(const Stride &s) {
         const Pairs4 *first =
             ssd.scores_of(group).template at<Pairs4>(s.first, s.second * SIDE + me.lane % 8 * 8);
-        Array<Pairs4, 4> scores;
         UNROLLED(i, 4) scores[i] = first[min(mix_row(i), s.count - 1) * (SSD_CHUNK / 8)];
-        return scores;
     }
     // For a row and two columns, `shift` further apart than the thread's first: the halves whose
     // tokens come in the right order. Each half is counted from 0x8000, so its top bit tells.
@@ -173,7 +174,7 @@ template <class K, Direction DIRECTION> struct Walk {
         const Pair apart = (mix_row(0) - me.lane % 8 * 8 + shift) * 0x10001u - 0x10000;
         return spread_signs(DIRECTION == FORWARD ? 0x80008000 + apart : 0x80008000 - apart);
     }
-    DEV void write_mix(const Array<Pairs4, 4> &scores, const Exponents &e, float skip) {
+    DEV void write_mix(const Exponents &e, float skip) {
         const int unit = me.lane % 8;
         const auto across = *reinterpret_cast<const Array<float, 8> *>(
             (DIRECTION == FORWARD ? e.keys : e.sums) + 8 * unit);
@@ -213,12 +214,10 @@ template <class K, Direction DIRECTION> struct Walk {
                 UNROLLED(half, 2) out[4 * j + 2 * half + e] *= factor;
             }
     }
-    DEV void advance(unsigned turn, float skip) {
-        const int stage = turn % K::STAGES;
+    DEV void advance(int turn, float skip) {
+        const int stage = unsigned(turn) % K::STAGES;
         const Stride s = stride(turn);
-        const Array<Pairs4, 4> scores = load_scores(s);
-        const Fragments<K::STATES> entering = pack(state);
-        keep_edge(turn, s, entering);
+        keep_edge(turn, s);
         await_stage(turn);
         if (turn > 0) send_out(turn - 1);
         const Factors factors(shared.exponents[stage], DIRECTION, me.lane);
@@ -230,8 +229,9 @@ template <class K, Direction DIRECTION> struct Walk {
         start_product<ALONG>(out, entering, shared.bc[stage][K::OUTPUT], false);
         start_product<DOWN>(state, scaled, shared.bc[stage][0], true);
         commit_batch();
-        write_mix(scores, shared.exponents[stage], skip);
+        write_mix(shared.exponents[stage], skip);
         publish_panels();
+        load_scores(stride(min(turn + 1, strides - 1))); // ahead of the boxes in the queue
         await_batches<0>(out, state);
         scale_reads(out, factors);
         if (warp == OUT_WARP) await_sent_boxes();
@@ -241,15 +241,18 @@ template <class K, Direction DIRECTION> struct Walk {
         start_product<ALONG>(out, in, shared.mix, true);
         commit_batch();
         fetch(turn + K::STAGES, stage);
+        entering = pack(state);
         await_batches<0>(out);
         store_turned(shared.out, pack(out));
         publish_panels();
     }
 
     DEV void run() {
+        load_scores(stride(0));
         start_fetching();
         const float skip = ssd.skip[slice.head];
         move_state<false>(is_joined(true) ? summary() : is_outermost(true) ? way.from : nullptr);
+        entering = pack(state);
 #pragma unroll 1
         for (int turn = 0; turn < strides; turn++) advance(turn, skip);
         await_copies<0>();
