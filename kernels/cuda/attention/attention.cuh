@@ -69,6 +69,14 @@ DEV void await_tiles() {
     __syncthreads();
 }
 
+// A unit of a tile's square of 16 x 16 values. So written, all squares' addresses are constant
+// offsets from four registers.
+template <int UNITS, int ROWS>
+DEV const Pairs4 &unit_in(const SharedRows<UNITS, ROWS> &tile, int down, int across, unsigned row,
+                          unsigned half) {
+    return (&tile.unit(row, across % 4 * 2 + half))[8 * (across / 4 * ROWS + BAND * down)];
+}
+
 // products += own[first_row...] other'
 template <int BANDS, int UNITS, int ROWS, int STEP>
 DEV void multiply_rows(Floats4 (&products)[BANDS][STEP / 8], const SharedRows<UNITS, ROWS> &own,
@@ -76,11 +84,10 @@ DEV void multiply_rows(Floats4 (&products)[BANDS][STEP / 8], const SharedRows<UN
     UNROLLED(k, UNITS / 2) {
         Pairs4 a[BANDS];
         UNROLLED(band, BANDS)
-            a[band] =
-                load_matrices(own.unit(first_row + BAND * band + lane() % 16, 2 * k + lane() / 16));
+            a[band] = load_matrices(unit_in(own, band, k, first_row + lane() % 16, lane() / 16));
         UNROLLED(n, STEP / 16) {
-            const Pairs4 b = load_matrices(
-                other.unit(16 * n + lane() / 16 * 8 + lane() % 8, 2 * k + lane() / 8 % 2));
+            const Pairs4 b =
+                load_matrices(unit_in(other, n, k, lane() / 16 * 8 + lane() % 8, lane() / 8 % 2));
             UNROLLED(band, BANDS) {
                 mma(products[band][2 * n], a[band], b[0], b[1]);
                 mma(products[band][2 * n + 1], a[band], b[2], b[3]);
@@ -100,7 +107,7 @@ DEV void add_weighted(Floats4 (&sums)[BANDS][UNITS], const Floats4 (&weights)[BA
             a[band] = {left[0], left[1], right[0], right[1]};
         }
         UNROLLED(n, UNITS / 2) {
-            const Pairs4 b = load_transposed(terms.unit(16 * k + lane() % 16, 2 * n + lane() / 16));
+            const Pairs4 b = load_transposed(unit_in(terms, k, n, lane() % 16, lane() / 16));
             UNROLLED(band, BANDS) {
                 mma(sums[band][2 * n], a[band], b[0], b[1]);
                 mma(sums[band][2 * n + 1], a[band], b[2], b[3]);
