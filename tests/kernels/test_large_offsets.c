@@ -7,6 +7,7 @@
 
 enum {
     CHANNELS = 4096,
+    HEADS = CHANNELS / PM_LARGE_HEAD,
     DEPTH = 96,
     WIDTH = 2560,
     VOCABULARY = 50280,
@@ -88,6 +89,15 @@ static void norm_calls(rig *r, const workspace *w) {
     r->kernels->norm_backward(r->device, &op, &gradients);
 }
 
+static void attention_calls(rig *r, const workspace *w) {
+    const pm_rows *a = w->arrays;
+    const pm_attention op = {{HEADS, HEADS, PM_LARGE_HEAD}, 0.1F, a[0], a[1], a[2], a[3],
+                             .log_sums = a[4].data};
+    r->kernels->attention_forward(r->device, &op);
+    r->kernels->attention_backward(r->device, &op,
+                                   &(pm_attention_gradients){a[0], a[5], a[6], a[7]});
+}
+
 static void loss_calls(rig *r, const workspace *w) {
     const pm_rows *a = w->arrays;
     r->kernels->loss(r->device,
@@ -108,6 +118,15 @@ static const operator_case cases[] = {
     {"norm", norm_calls, WIDTH, 64,
      .arrays =
          {{FLOATS, WIDTH}, ROWS(WIDTH), ROWS(WIDTH), {FLOATS, 1}, {FLOATS, WIDTH}, ROWS(WIDTH)}},
+    {"attention", attention_calls, 32, 64,
+     .arrays = {ROWS(CHANNELS),
+                ROWS(CHANNELS),
+                ROWS(CHANNELS),
+                ROWS(CHANNELS),
+                {FLOATS, HEADS},
+                ROWS(CHANNELS),
+                ROWS(CHANNELS),
+                ROWS(CHANNELS)}},
     {"loss", loss_calls, 32, 64, {ROWS(VOCABULARY), {FLOATS, 1}, {FLOATS, 1}}},
 };
 
@@ -142,7 +161,7 @@ static void run(rig *r, workspace *w) {
     offsets[segments] = (int32_t)w->tokens;
     for (int64_t i = 0; i < w->tokens; i++) targets[i] = (int32_t)((w->tokens - i) % VOCABULARY);
 
-    pm_limits limits = {w->tokens, c->width, .channels = c->channels};
+    pm_limits limits = {w->tokens, c->width, .channels = c->channels, .attention_heads = HEADS};
     void *scratch = allocate(r, r->kernels->scratch_bytes(r->device, &limits));
     w->saved = allocate(r, r->kernels->scan_saved_bytes(r->device, w->tokens, c->channels));
     pm_error err;
