@@ -68,6 +68,7 @@ def test_published_configurations_have_their_parameters(pm, name):
     ("config", "message"),
     [
         (GRANITE | {"num_local_experts": 64}, "mixture of experts"),
+        (GRANITE | {"num_local_experts": "0"}, "as the whole number 0"),
         (NEMOTRON | {"hybrid_override_pattern": "ME*"}, "mixture of experts"),
         (NEMOTRON | {"layers_block_type": ["mamba", "moe"]}, "mixture of experts"),
         (NEMOTRON | {"hybrid_override_pattern": "Mx"}, 'a layer of type "x"'),

@@ -54,8 +54,11 @@ static bool read_factor(const pm_config_file *file, const char *key, float *fact
 static bool read_config(const pm_config_file *file, pm_model *model, pm_error *err) {
     json_object *json = file->json;
     pm_attention_sizes *sizes = &model->attention;
-    if (pm_json_int(json, "num_local_experts", 8) != 0)
-        return pm_refuse_experts(file, "num_local_experts", err);
+    const int64_t experts = pm_json_int(json, "num_local_experts", -1);
+    if (experts > 0) return pm_refuse_experts(file, "num_local_experts", err);
+    if (experts < 0) // transformers takes 8 if it is absent
+        return pm_fail(err, "%s: \"num_local_experts\" must be given, as the whole number 0",
+                       file->path);
     if (!pm_check_settings(file, json, settings, err) ||
         !pm_read_hybrid(file, pm_granite_family.type, model, err))
         return false;
