@@ -150,6 +150,17 @@ static void run_job(void **state) {
     j->test(&j->rig);
 }
 
+void rig_use_smallest_card(rig *r) {
+    if (!r->device->is_gpu) return;
+    pm_error err;
+    setenv("PM_TEST_SMALLEST_CARD", "1", 1);
+    pm_device *card = pm_device_open(PM_DEVICE_CUDA, 0, &err);
+    unsetenv("PM_TEST_SMALLEST_CARD");
+    assert_ok(card, &err);
+    r->device = card;
+    r->kernels = card->kernels;
+}
+
 static int end_job(void **state) {
     job *j = *state;
     rig *r = &j->rig;
@@ -158,7 +169,9 @@ static int end_job(void **state) {
     free(r->ids);
     free(r->targets);
     pm_error err;
-    if (r->device && !pm_device_finish(r->device, &err)) { // a failed device stays failed
+    if (r->device && r->device != devices[j->choice]) {
+        pm_device_close(r->device);
+    } else if (r->device && !pm_device_finish(r->device, &err)) { // a failed device stays failed
         pm_device_close(r->device);
         devices[j->choice] = NULL;
     }

@@ -95,6 +95,9 @@ int rig_main(const case_table *tables, size_t count);
 void rig_skip_if_large(int64_t elements);           // under PM_TEST_SMALL
 bool rig_flag(const char *name, const char *value); // whether the environment has this setting
 
+// Before rig_batch: has the emulator stand for a card with the least shared memory.
+void rig_use_smallest_card(rig *r);
+
 // Comes first: the limits are exactly this batch's. Skips large ones under PM_TEST_SMALL.
 // A test of the SSD or of attention sets its part of `limits` beforehand.
 void rig_batch(rig *r, const batch_shape *shape, int64_t width, int64_t channels);

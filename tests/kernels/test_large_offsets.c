@@ -11,7 +11,7 @@ enum {
     DEPTH = 96,
     WIDTH = 2560,
     VOCABULARY = 50280,
-    LAST_TOKENS = 21,
+    LAST_TOKENS = 150, // more than a chunk of the SSD
     DOCUMENT_TOKENS = 1000,
     PERIOD = 100003, // elements after which the values repeat: no wrapped offset finds its own
     MAX_ARRAYS = 10,
@@ -32,6 +32,7 @@ typedef struct {
         tensor_type type;
         int64_t columns;
     } arrays[MAX_ARRAYS]; // of one row for each token; the first is the widest
+    pm_ssd_shape ssd;
 } operator_case;
 
 enum { PARAMETERS = CHANNELS * PM_STATES };
@@ -63,6 +64,37 @@ static void scan_calls(rig *r, const workspace *w) {
     r->kernels->scan_forward(r->device, &op);
     op.out = a[7];
     r->kernels->scan_backward(r->device, &op, &gradients);
+}
+
+static void ssd_calls(rig *r, const workspace *w) {
+    const pm_rows *a = w->arrays;
+    const float *parameters = w->parameters;
+    const pm_ssd op = {r->limits.ssd, parameters, parameters, parameters,       0, 0.5F, .x = a[0],
+                       .bc = a[1],    .dt = a[2], .y = a[3],  .saved = w->saved};
+    const pm_ssd_gradients gradients = {a[0],
+                                        a[4],
+                                        a[5],
+                                        a[6],
+                                        w->sums,
+                                        w->sums + PARAMETERS,
+                                        .dt_bias = w->sums + 2L * PARAMETERS};
+    r->kernels->ssd_forward(r->device, &op);
+    r->kernels->ssd_backward(r->device, &op, &gradients);
+}
+
+static void gated_norm_calls(rig *r, const workspace *w) {
+    const pm_rows *a = w->arrays;
+    const pm_gated_norm op = {CHANNELS, 1, 1e-5F, w->parameters, a[0], a[1], a[2], a[3].data};
+    r->kernels->gated_norm_forward(r->device, &op);
+    r->kernels->gated_norm_backward(
+        r->device, &op, &(pm_gated_norm_gradients){a[0], a[4], a[5], .weight = w->sums});
+}
+
+static void activation_calls(rig *r, const workspace *w) {
+    const pm_rows *a = w->arrays;
+    const pm_activation op = {PM_SWIGLU, CHANNELS / 2, a[0], a[1], .tokens = w->tokens};
+    r->kernels->activation_forward(r->device, &op);
+    r->kernels->activation_backward(r->device, &op, &(pm_activation_gradients){a[1], a[2]});
 }
 
 static void fused_calls(rig *r, const workspace *w) {
@@ -108,10 +140,24 @@ static void loss_calls(rig *r, const workspace *w) {
     { ACTIVATIONS, columns }
 
 static const operator_case cases[] = {
-    {"convolution", conv_calls, 32, CHANNELS, {ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS)}},
+    {"convolution", conv_calls, 32, CHANNELS,
+     .arrays = {ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS)}},
     {"scan", scan_calls, 32, CHANNELS,
      .arrays = {ROWS(CHANNELS), ROWS(32), ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS),
                 ROWS(CHANNELS), ROWS(32), ROWS(CHANNELS), ROWS(CHANNELS)}},
+    {"SSD", ssd_calls, 32, 64,
+     .arrays = {ROWS(CHANNELS), ROWS(256), ROWS(64), ROWS(CHANNELS), ROWS(CHANNELS), ROWS(256),
+                ROWS(64)},
+     .ssd = {64, 64, 128, 1}},
+    {"gated norm", gated_norm_calls, 32, CHANNELS,
+     .arrays = {ROWS(CHANNELS),
+                ROWS(CHANNELS),
+                ROWS(CHANNELS),
+                {FLOATS, 1},
+                ROWS(CHANNELS),
+                ROWS(CHANNELS)}},
+    {"activation", activation_calls, 32, 64,
+     .arrays = {ROWS(CHANNELS), ROWS(CHANNELS / 2), ROWS(CHANNELS)}},
     {"fused products", fused_calls, 32, CHANNELS,
      .arrays = {ROWS(CHANNELS), ROWS(DEPTH), ROWS(CHANNELS), ROWS(CHANNELS), ROWS(CHANNELS),
                 ROWS(CHANNELS), ROWS(DEPTH)}},
@@ -127,7 +173,7 @@ static const operator_case cases[] = {
                 ROWS(CHANNELS),
                 ROWS(CHANNELS),
                 ROWS(CHANNELS)}},
-    {"loss", loss_calls, 32, 64, {ROWS(VOCABULARY), {FLOATS, 1}, {FLOATS, 1}}},
+    {"loss", loss_calls, 32, 64, .arrays = {ROWS(VOCABULARY), {FLOATS, 1}, {FLOATS, 1}}},
 };
 
 static void *allocate(rig *r, size_t bytes) {
@@ -161,11 +207,14 @@ static void run(rig *r, workspace *w) {
     offsets[segments] = (int32_t)w->tokens;
     for (int64_t i = 0; i < w->tokens; i++) targets[i] = (int32_t)((w->tokens - i) % VOCABULARY);
 
-    pm_limits limits = {w->tokens, c->width, .channels = c->channels, .attention_heads = HEADS};
-    void *scratch = allocate(r, r->kernels->scratch_bytes(r->device, &limits));
-    w->saved = allocate(r, r->kernels->scan_saved_bytes(r->device, w->tokens, c->channels));
+    r->limits =
+        (pm_limits){w->tokens, c->width, c->channels, .ssd = c->ssd, .attention_heads = HEADS};
+    void *scratch = allocate(r, r->kernels->scratch_bytes(r->device, &r->limits));
+    w->saved =
+        allocate(r, c->ssd.heads ? r->kernels->ssd_saved_bytes(r->device, w->tokens, &c->ssd)
+                                 : r->kernels->scan_saved_bytes(r->device, w->tokens, c->channels));
     pm_error err;
-    assert_ok(r->kernels->prepare(r->device, &limits, scratch, &err), &err);
+    assert_ok(r->kernels->prepare(r->device, &r->limits, scratch, &err), &err);
     r->kernels->load_batch(r->device, &(pm_batch){w->tokens, segments, offsets, targets, targets});
     c->calls(r, w);
     rig_finish(r);

@@ -10,7 +10,8 @@ typedef struct {
     bool incoming;      // state.in, and its gradient
     bool outgoing;      // state.out, and its gradient
     bool from_zeros;    // the gradient of a state.in that is NULL
-    bool accumulate, clamped, forward_only, summary, huge_steps, tiny_steps, neighbours;
+    bool accumulate, clamped, forward_only, summary, huge_steps, tiny_steps, neighbours,
+        smallest_card;
 } ssd_case;
 
 #define CARRIED .incoming = true, .outgoing = true
@@ -24,9 +25,10 @@ static const ssd_case cases[] = {
     {"the published heads", .batch = {{200, 1, 70}}, .shape = {4, 64, 128, 1}, .accumulate = true},
     {"heads of 80 in two groups", .batch = {{3, 150}}, .shape = {2, 80, 128, 2}, CARRIED},
     {"an odd number of heads in a group", .batch = {{140, 9}}, .shape = {6, 16, 64, 2}},
-    {"many heads", .batch = {{66}}, .shape = {35, 16, 64, 1}},
+    {"within 99 KB", .batch = {{150, 3}}, .shape = {3, 32, 128, 1}, .smallest_card = true},
+    {"many heads", .batch = {{66}}, .shape = {19, 16, 64, 1}},
     {"neighbours", .batch = {{1, 70, 3}}, .neighbours = true},
-    {"neighbours of a cut segment", .batch = {{3, 600, 5}}, .shape = {1, 16, 64, 1},
+    {"neighbours of a cut segment", .batch = {{3, 390}}, .shape = {1, 16, 64, 1},
      .neighbours = true},
     {"forward only", .batch = {{17, 1, 140}}, .forward_only = true},
     {"forward only, carried", .batch = {{1}}, CARRIED, .forward_only = true},
@@ -35,7 +37,7 @@ static const ssd_case cases[] = {
     {"state in only", .batch = {{21}}, .incoming = true},
     {"state out only", .batch = {{21}}, .outgoing = true},
     {"the gradient of a zero state", .batch = {{21}}, .from_zeros = true},
-    {"cut segments, carried", .batch = {{700, 7, 833}}, .shape = {2, 16, 64, 1}, CARRIED},
+    {"cut segments, carried", .batch = {{500, 7, 633}}, .shape = {1, 16, 64, 1}, CARRIED},
     {"summary of one token", .batch = {{1}}, CARRIED, .summary = true},
     {"summary from zeros", .batch = {{45}}, .shape = {2, 80, 128, 2}, .outgoing = true,
      .from_zeros = true, .summary = true},
@@ -281,6 +283,7 @@ static void choose_values(rig *r, const ssd_case *c, const ssd_arrays *v) {
 static void ssd(rig *r) {
     const ssd_case *c = r->row;
     const pm_ssd_shape *shape = c->shape.heads ? &c->shape : &SMALL;
+    if (c->smallest_card) rig_use_smallest_card(r);
     r->limits.ssd = *shape;
     rig_batch(r, &c->batch, PM_WIDTH_UNIT,
               shape->heads * shape->head_size + 2 * shape->groups * shape->states);

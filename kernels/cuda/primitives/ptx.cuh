@@ -76,6 +76,11 @@ template <class X> DEV X *dynamic_shared() {
     return reinterpret_cast<X *>(dynamic_shared_memory);
 }
 
+// As __syncthreads, for THREADS threads whose warps may be at different places in the code.
+template <int BARRIER, int THREADS> DEV void meet() {
+    asm volatile("bar.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
+}
+
 DEV float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;

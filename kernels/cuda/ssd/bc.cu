@@ -14,7 +14,6 @@
 
 namespace {
 
-constexpr int THREADS = 2 * WARPGROUP; // without those for the chores
 constexpr int MOST_PART_WAVES = 4;
 
 // Pairs in the wrong order are dropped later. Until then this keeps them finite.
@@ -155,7 +154,7 @@ template <int STATES> struct Worker : Task<STATES> {
         }
         const float edge_flow = fold(across[0] + across[1], across[2] + across[3], 1);
 
-        if (leads) __syncthreads();
+        if (leads) meet_all();
         begin_batch(dread);
         start_product(near, stage.own[half], stage.other[half]);
         commit_batch();
@@ -201,7 +200,7 @@ template <int STATES> struct Worker : Task<STATES> {
         const Fragments<SIDE> near = pack(near_pairs.dscores);
         await_copies<0>();
         publish_panels();
-        __syncthreads();
+        meet<2, THREADS>();
         const Fragments<SIDE> across = half == far ? load_fragments(between) : Fragments<SIDE>{};
         begin_batch(dread);
         start_product<DOWN>(dread, near, shared.read[half], true);
@@ -233,7 +232,7 @@ template <int STATES> struct Worker : Task<STATES> {
 };
 
 template <int STATES>
-__global__ void __launch_bounds__(THREADS + HAS_BOX_ENGINE * WARPGROUP, 1)
+__global__ void __launch_bounds__(ALL_THREADS, 1)
     bc_kernel(const __grid_constant__ Ssd ssd, Tasks tasks) {
     await_turn();
     if (HAS_BOX_ENGINE && warp_index() >= THREADS / WARP) {

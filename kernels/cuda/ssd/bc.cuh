@@ -3,6 +3,8 @@
 
 #include "kernels/cuda/ssd/ssd.cuh"
 
+constexpr int THREADS = 2 * WARPGROUP; // without those that only do the chores
+constexpr int ALL_THREADS = THREADS + HAS_BOX_ENGINE * WARPGROUP;
 constexpr int MOST_STAGES = 3;
 constexpr int SHARE = SIDE / 2; // a warpgroup's columns of the pairs across the halves
 
@@ -34,6 +36,10 @@ template <int STATES> constexpr size_t shared_bytes(int stages) {
     return sizeof(Shared<STATES>) - (MOST_STAGES - stages) * sizeof(Stage<STATES>);
 }
 static_assert(shared_bytes<PM_SSD_MORE_STATES>(1) <= LEAST_SHARED_BYTES);
+
+DEV void meet_all() {
+    meet<1, ALL_THREADS>();
+}
 
 template <int STATES> struct Task {
     static constexpr int BOXES = STATES / SIDE;
@@ -70,20 +76,20 @@ template <int STATES> struct Task {
     // `leads` meets the others in the middle of `take`, so it runs half a slice ahead of them.
     template <class Take> DEV void each_slice(bool chores, bool leads, Take take) const {
         if (threadIdx.x < MOST_STAGES) shared.arrivals[threadIdx.x].start(5 + BOXES);
-        __syncthreads();
+        meet_all();
 #pragma unroll 1
         for (int i = 0; chores && i < stages - 1; i++) fetch(first_slice + i, i);
         if (chores) await_copies<0>();
-        __syncthreads();
+        meet_all();
         int stage = 0, spare = stages - 1, time = 0;
 #pragma unroll 1
         for (int slice = first_slice; slice < end_slice; slice++) {
             if (!HAS_BOX_ENGINE && stages == 1) {
-                __syncthreads();
+                meet_all();
                 if (chores) fetch(slice, 0);
             }
             if (chores) await_copies<0>();
-            if (!leads) __syncthreads();
+            if (!leads) meet_all();
             if (chores && stages > 1) fetch(slice + stages - 1, spare);
             if (chores && slice > first_slice) send(slice - 1);
             shared.arrivals[stage].await(time);
@@ -92,7 +98,7 @@ template <int STATES> struct Task {
             spare = stage;
             if (++stage == stages) stage = 0, time++;
         }
-        __syncthreads();
+        meet_all();
         if (chores) send(end_slice - 1);
     }
 

@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr int IN_WARP = 3, OUT_WARP = 2; // which move those boxes
+constexpr int IN_WARP = 3, OUT_WARP = 2, SCORES_WARP = 1; // which move those boxes
 
 template <int STATE_COUNT, bool WITH_OUTPUT> struct Kind {
     static constexpr int STATES = STATE_COUNT;
@@ -30,10 +30,13 @@ template <class K> struct Shared {
     Arrival arrivals[K::STAGES];
     Panel<K::STATES> bc[K::STAGES][1 + K::OUTPUT]; // `write`, then `read`
     Panel<SIDE> in[K::STAGES];
-    Panel<SIDE> mix, out; // last, since a summary has neither
+    // Last, since a summary has neither. With the copy engine, a stride's scores are fetched into
+    // its own `mix`. Without it they are read from memory, for want of room for two.
+    Panel<SIDE> out, mix[K::STAGES];
 
-    static constexpr size_t bytes() {
-        return sizeof(Shared) - (K::OUTPUT ? 0 : 2 * sizeof(Panel<SIDE>));
+    static constexpr size_t bytes(bool has_box_engine) {
+        const int unused = !K::OUTPUT ? 1 + K::STAGES : has_box_engine ? 0 : K::STAGES - 1;
+        return sizeof(Shared) - unused * sizeof(Panel<SIDE>);
     }
 };
 
@@ -75,9 +78,7 @@ template <class K, Direction DIRECTION> struct Walk {
     const float *const own_exponents =
         (me.thread < SIDE ? ssd.sums : ssd.keys) + int64_t(slice.head) * ssd.tokens;
     Sums<K::STATES> state = {};
-    // For the next stride.
-    Fragments<K::STATES> entering;
-    Pairs4 scores[4];
+    Fragments<K::STATES> entering; // the next stride
 
     DEV Walk(const Ssd &all, const Piece &own) : ssd(all), piece(own) {}
 
@@ -110,8 +111,16 @@ template <class K, Direction DIRECTION> struct Walk {
         }
         commit_copies();
     }
+    DEV void fetch_scores(unsigned turn) {
+        if (!HAS_BOX_ENGINE || warp != SCORES_WARP || int(turn) >= strides) return;
+        const Stride s = stride(turn);
+        fetch_box(shared.mix[turn % K::STAGES].boxes[0], ssd.scores,
+                  {group * ssd.tokens + s.first, s.count, 0, s.second * SIDE},
+                  shared.arrivals[turn % K::STAGES]);
+    }
     DEV void start_fetching() {
-        if (me.thread < K::STAGES) shared.arrivals[me.thread].start(1 + K::BC_BOXES);
+        if (me.thread < K::STAGES)
+            shared.arrivals[me.thread].start(1 + K::BC_BOXES + (K::OUTPUT && HAS_BOX_ENGINE));
         __syncthreads();
         UNROLLED(i, K::STAGES) fetch(i, i);
     }
@@ -163,10 +172,14 @@ template <class K, Direction DIRECTION> struct Walk {
     DEV int mix_row(int i) const {
         return 16 * me.warp + 4 * i + me.lane / 8;
     }
-    DEV void load_scores(const Stride &s) {
+    DEV Array<Pairs4, 4> load_scores(const Stride &s, const Panel<SIDE> &fetched) const {
         const Pairs4 *first =
             ssd.scores_of(group).template at<Pairs4>(s.first, s.second * SIDE + me.lane % 8 * 8);
-        UNROLLED(i, 4) scores[i] = first[min(mix_row(i), s.count - 1) * (SSD_CHUNK / 8)];
+        Array<Pairs4, 4> scores;
+        UNROLLED(i, 4)
+            scores[i] = HAS_BOX_ENGINE ? fetched.unit(mix_row(i), me.lane % 8)
+                                       : first[min(mix_row(i), s.count - 1) * (SSD_CHUNK / 8)];
+        return scores;
     }
     // For a row and two columns, `shift` further apart than the thread's first: the halves whose
     // tokens come in the right order. Each half is counted from 0x8000, so its top bit tells.
@@ -174,7 +187,8 @@ template <class K, Direction DIRECTION> struct Walk {
         const Pair apart = (mix_row(0) - me.lane % 8 * 8 + shift) * 0x10001u - 0x10000;
         return spread_signs(DIRECTION == FORWARD ? 0x80008000 + apart : 0x80008000 - apart);
     }
-    DEV void write_mix(const Exponents &e, float skip) {
+    DEV void write_mix(Panel<SIDE> &mix, const Array<Pairs4, 4> &scores, const Exponents &e,
+                       float skip) {
         const int unit = me.lane % 8;
         const auto across = *reinterpret_cast<const Array<float, 8> *>(
             (DIRECTION == FORWARD ? e.keys : e.sums) + 8 * unit);
@@ -188,11 +202,11 @@ template <class K, Direction DIRECTION> struct Walk {
             UNROLLED(c, 4)
                 weights[c] = mul2(scores[i][c], pack(decay(2 * c), decay(2 * c + 1))) &
                              causal_mask(4 * i - 2 * c);
-            shared.mix.unit(mix_row(i), unit) = weights;
+            mix.unit(mix_row(i), unit) = weights;
         }
         __syncwarp();
         const int row = 16 * me.warp + me.lane % 16;
-        bf16 &diagonal = reinterpret_cast<bf16 *>(&shared.mix.unit(row, row / 8))[row % 8];
+        bf16 &diagonal = reinterpret_cast<bf16 *>(&mix.unit(row, row / 8))[row % 8];
         if (me.lane < 16) diagonal = pack(unpack(diagonal, 0) + skip, 0);
     }
 
@@ -220,6 +234,9 @@ template <class K, Direction DIRECTION> struct Walk {
         keep_edge(turn, s);
         await_stage(turn);
         if (turn > 0) send_out(turn - 1);
+        fetch_scores(turn + 1);
+        Panel<SIDE> &mix = shared.mix[HAS_BOX_ENGINE ? stage : 0];
+        const Array<Pairs4, 4> scores = load_scores(s, mix);
         const Factors factors(shared.exponents[stage], DIRECTION, me.lane);
         const Fragments<SIDE> in = load_turned(shared.in[stage]);
         const Fragments<SIDE> scaled = prepare_update(in, factors);
@@ -229,16 +246,15 @@ template <class K, Direction DIRECTION> struct Walk {
         start_product<ALONG>(out, entering, shared.bc[stage][K::OUTPUT], false);
         start_product<DOWN>(state, scaled, shared.bc[stage][0], true);
         commit_batch();
-        write_mix(shared.exponents[stage], skip);
+        write_mix(mix, scores, shared.exponents[stage], skip);
         publish_panels();
-        load_scores(stride(min(turn + 1, strides - 1))); // ahead of the boxes in the queue
         await_batches<0>(out, state);
         scale_reads(out, factors);
         if (warp == OUT_WARP) await_sent_boxes();
         __syncthreads();
 
         begin_batch(out);
-        start_product<ALONG>(out, in, shared.mix, true);
+        start_product<ALONG>(out, in, mix, true);
         commit_batch();
         fetch(turn + K::STAGES, stage);
         entering = pack(state);
@@ -248,8 +264,8 @@ template <class K, Direction DIRECTION> struct Walk {
     }
 
     DEV void run() {
-        load_scores(stride(0));
         start_fetching();
+        fetch_scores(0);
         const float skip = ssd.skip[slice.head];
         move_state<false>(is_joined(true) ? summary() : is_outermost(true) ? way.from : nullptr);
         entering = pack(state);
@@ -300,10 +316,11 @@ __global__ void __launch_bounds__(WARPGROUP, 2)
 template <class K>
 void run(Device &device, const Ssd &ssd, Direction direction, const Piece *pieces, int count,
          bool whole) {
-    static_assert(Shared<K>::bytes() <= LEAST_SHARED_BYTES);
+    static_assert(Shared<K>::bytes(false) <= LEAST_SHARED_BYTES);
     launch(device, K::OUTPUT ? "SSD walk" : "SSD summary",
            direction == FORWARD ? walk_kernel<K, FORWARD> : walk_kernel<K, BACKWARD>,
-           int64_t(count) * ssd.slices, WARPGROUP, Shared<K>::bytes(), ssd, pieces, whole);
+           int64_t(count) * ssd.slices, WARPGROUP, Shared<K>::bytes(device.runs_90a), ssd, pieces,
+           whole);
 }
 
 template <bool OUTPUT> auto run_for(const Ssd &ssd) {

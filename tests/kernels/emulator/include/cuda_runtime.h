@@ -113,7 +113,7 @@ using cudaEvent_t = std::chrono::steady_clock::time_point *;
 struct cudaDeviceProp {
     char name[256] = "emulated GPU";
     int major = 9, minor = 0, multiProcessorCount = 4;
-    size_t sharedMemPerBlockOptin = 227 << 10;
+    size_t sharedMemPerBlockOptin = (getenv("PM_TEST_SMALLEST_CARD") ? 99 : 227) << 10;
 };
 
 struct cudaFuncAttributes {};

@@ -34,6 +34,11 @@ inline char *advance_bytes(char *base, int count, int bytes) {
     return base + int64_t(count) * bytes;
 }
 
+// Without sm_90a's warpgroup for chores, that is always the whole block.
+template <int BARRIER, int THREADS> void meet() {
+    __syncthreads();
+}
+
 inline float fast_exp2(float x) {
     return exp2f(x);
 }
