@@ -96,6 +96,7 @@ static const group_case groups[] = {
      .sides = {{4200, 48}, {3000, 128}, {3000, 160}, {8, 9000}}},
     {"two bands and three waves", .k = 2, .sides = {{2824, 3080}}},
     {"results that leave during the next tile", .k = 801, .sides = {{8, 9000}, {8, 9000}}},
+    {"rows that would start a wave", .k = 9, .sides = {{280, 8}, {8, 16640}}},
     {"off alignment", .k = 70, .sides = {{64, 64}, {34, 64}}, .shift = 2},
 };
 

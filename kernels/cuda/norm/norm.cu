@@ -216,9 +216,7 @@ void norm_forward(pm_device *base, const pm_norm *op) {
 void norm_backward(pm_device *base, const pm_norm *op, const pm_norm_gradients *gradients) {
     Device &device = cuda_device(base);
     const int tokens = device.batch.tokens;
-    const pm_products &products = gradients->beside;
-    const bool grouped = start_group(device, products, false);
-    for (int i = 0; !grouped && i < products.count; i++) matmul(base, &products.each[i]);
+    const bool grouped = start_beside(device, gradients->beside);
     const Shape shape = backward_shape(device, op->width, grouped);
     const int blocks = PM_MIN(pm_ceil_div(tokens, shape.tokens_at_once), shape.most_blocks);
     float *parts = reinterpret_cast<float *>(device.work);

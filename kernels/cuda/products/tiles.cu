@@ -95,7 +95,44 @@ bool fills_waves(const pm_matmul &op, double tile_times) {
     return double(op.m) * op.n / (TILE_SIDE * TILE_SIDE) >= 0.96 * tile_times;
 }
 
+int count_tiles(const pm_matmul &op) {
+    return pm_ceil_div(op.m, TILE_SIDE) * pm_ceil_div(op.n, TILE_SIDE);
+}
+
+// A few rows past the last whole tile take as long as a whole one. Where they alone would start
+// another wave, as dt's rows of Mamba-2's in_proj do at 1.3B, this runs them apart.
+void take_off_last_rows(Device &device, pm_matmul *each, int count) {
+    int tiles = 0;
+    for (int i = 0; i < count; i++) tiles += count_tiles(each[i]);
+    for (pm_matmul *op = each; op < each + count; op++) {
+        pm_matmul rest = *op;
+        rest.m = op->m % TILE_SIDE;
+        const int64_t kept = op->m - rest.m;
+        const bool saves_a_wave =
+            tiles > device.clusters && (tiles - 1) % device.clusters < count_tiles(rest);
+        if (!op->transpose_a || !op->fp32_out || kept == 0 || rest.m > BOX || !saves_a_wave)
+            continue;
+        rest.a.data = static_cast<bf16 *>(op->a.data) + kept;
+        rest.out.data = static_cast<float *>(op->out.data) + kept * op->out.pitch;
+        op->m = kept;
+        return matmul(&device, &rest);
+    }
+}
+
 } // namespace
+
+bool start_beside(Device &device, const pm_products &products) {
+    pm_matmul each[PM_MOST_PRODUCTS];
+    pm_products left = products;
+    if (device.clusters > 0 && products.count <= PM_MOST_PRODUCTS) {
+        std::copy_n(products.each, products.count, each);
+        take_off_last_rows(device, each, products.count);
+        left.each = each;
+    }
+    if (start_group(device, left, false)) return true;
+    for (int i = 0; i < left.count; i++) matmul(&device, &left.each[i]);
+    return false;
+}
 
 bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &tiles) {
     if (products.count == 0 || products.count > PM_MOST_PRODUCTS || clusters == 0) return false;

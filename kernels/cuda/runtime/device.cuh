@@ -100,6 +100,8 @@ void close_products(Products *products);
 // under 1.5 KB of shared memory.
 constexpr int BESIDE_THREADS = 128, BESIDE_REGISTERS = 96;
 bool start_group(Device &device, const pm_products &products, bool alone);
+// Queues them one way or the other, and returns whether that kernel came last.
+bool start_beside(Device &device, const pm_products &products);
 int count_clusters(); // of that kernel, that run at once; 0 if this card cannot run it
 
 // With this many tokens for each multiprocessor, tiles make whole rounds at widths of 512 n.
