@@ -78,7 +78,7 @@ template <class X> DEV X *dynamic_shared() {
 
 // As __syncthreads, for THREADS threads whose warps may be at different places in the code.
 template <int BARRIER, int THREADS> DEV void meet() {
-    asm volatile("bar.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
+    asm volatile("barrier.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
 }
 
 DEV float fast_exp2(float x) {
