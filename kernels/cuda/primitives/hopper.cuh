@@ -109,6 +109,30 @@ DEV void store_shared(uint32_t to, uint32_t first, uint32_t second) {
     asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(first), "r"(second) : "memory");
 }
 
+DEV void store_shared(uint32_t to, uint32_t value) {
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(value) : "memory");
+}
+
+// At the same address in one block of the cluster.
+DEV void store_in_block(uint32_t to, int block, uint32_t value) {
+    asm volatile("{.reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; "
+                 "st.relaxed.cluster.shared::cluster.b32 [at], %2;}" ::"r"(to),
+                 "r"(block), "r"(value)
+                 : "memory");
+}
+
+// Waits until the high 16 bits of a word in shared memory are `high`, and returns the word.
+DEV uint32_t await_high_half(uint32_t address, uint32_t high) {
+    uint32_t word;
+    do
+        asm volatile("ld.relaxed.cluster.shared::cta.b32 %0, [%1];"
+                     : "=r"(word)
+                     : "r"(address)
+                     : "memory");
+    while (word >> 16 != high);
+    return word;
+}
+
 // The reverse of load_matrices.
 DEV void store_matrices(uint32_t row, const uint32_t *four) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),

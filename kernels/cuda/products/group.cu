@@ -22,7 +22,9 @@ constexpr int STAGE_BYTES = (A_BOXES + TILE_BOXES) * BOX_BYTES;
 constexpr int OUTBOX_BYTES = WARP_ROWS * ROW_BYTES;
 constexpr int OUTBOXES_AT = STAGES * STAGE_BYTES;
 constexpr int BARRIERS_AT = OUTBOXES_AT + WARPS * OUTBOXES * OUTBOX_BYTES;
-constexpr int SHARED_BYTES = BARRIERS_AT + 2 * STAGES * sizeof(uint64_t);
+constexpr int TICKETS = 2 * STAGES; // no warp is more than STAGES + 1 tiles ahead of another
+constexpr int TICKETS_AT = BARRIERS_AT + 2 * STAGES * sizeof(uint64_t);
+constexpr int SHARED_BYTES = TICKETS_AT + TICKETS * sizeof(uint32_t);
 
 // In an operand that is DOWN, k runs from row to row.
 template <bool A, bool B, bool FLOATS, int MOST_HELD> struct Kind {
@@ -42,6 +44,7 @@ using WeightGradient = Kind<true, true, true, 3>;
 struct Group {
     CUtensorMap operands[PM_MOST_PRODUCTS][2], results[PM_MOST_PRODUCTS];
     int accumulate[PM_MOST_PRODUCTS];
+    unsigned *next_turn; // 0 between launches
     Tiles tiles;
 };
 
@@ -76,17 +79,42 @@ DEV int first_row(Tile tile) {
     return tile.row_tile * TILE_SIDE + blockIdx.x % 2 * A_BOXES * BOX;
 }
 
+// Clusters take the tiles from one counter, so one that starts late, because NCCL holds its
+// multiprocessors, delays nothing. Ticket n tells both blocks the cluster's n-th turn: it holds n
+// in its high half, so that a ticket of an earlier lap is not taken for it.
+DEV uint32_t ticket_of(int number) {
+    return shared_at(TICKETS_AT + number % TICKETS * sizeof(uint32_t));
+}
+
+DEV int await_ticket(int number) {
+    return __shfl_sync(ALL_LANES, await_high_half(ticket_of(number), number), 0) & 0xffff;
+}
+
+// Every cluster draws one turn past the last tile, and the last of those resets the counter.
+DEV unsigned draw_turn(const Group &group) {
+    return atomicInc(group.next_turn, group.tiles.count + gridDim.x / 2 - 1);
+}
+
+DEV void post_ticket(int number, unsigned turn) {
+    UNROLLED(block, 2) store_in_block(ticket_of(number), block, number << 16 | turn);
+}
+
+DEV bool is_dealer() {
+    return blockIdx.x % 2 == 0 && threadIdx.x == FEEDERS * WARP;
+}
+
 // Keeps one box of every stage full: feeders 0 and 1 those of a, 2 and 3 those of b. Every other
 // wave goes down through k, to start with what L2 still holds.
 template <class K> struct Feeder {
     const Group &group;
     const int index;
-    int turn = blockIdx.x / 2, steps_left = 0, k = 0, stride = -BOX;
-    unsigned step = 0;
+    int ticket = 0, steps_left = 0, k = 0, stride = 0;
+    unsigned step = 0, drawn = 0;
     const CUtensorMap *source = nullptr; // none if the tile is too narrow for the box
     int side = 0, place = 0, expected_bytes = 0;
 
-    DEV void start(Tile tile) {
+    DEV void start(int turn) {
+        const Tile tile = group.tiles.each[turn];
         const bool of_b = index >= A_BOXES;
         const int pair = 2 * (index - A_BOXES), box = of_b ? pair + blockIdx.x % 2 : index;
         source = !of_b || box < tile.boxes ? &group.operands[tile.product][of_b] : nullptr;
@@ -94,14 +122,15 @@ template <class K> struct Feeder {
         place = (of_b * A_BOXES + box) * BOX_BYTES;
         expected_bytes = (of_b ? max(min(tile.boxes - pair, 2), 0) : 1) * BOX_BYTES;
         steps_left = group.tiles.steps;
-        stride = -stride;
+        stride = turn / (gridDim.x / 2) % 2 ? -BOX : BOX;
         k = stride > 0 ? 0 : (steps_left - 1) * BOX;
     }
     DEV void feed() {
         if (steps_left == 0) {
+            const int turn = await_ticket(ticket);
             if (turn >= group.tiles.count) return;
-            start(group.tiles.each[turn]);
-            turn += gridDim.x / 2;
+            start(turn);
+            ticket++;
         }
         await_phase(emptied(step), ~step / STAGES % 2);
         if (is_elected()) {
@@ -113,6 +142,11 @@ template <class K> struct Feeder {
                 load_box_for_both(stage_of(step) + place, *source, K::B_DOWN ? k : side,
                                   K::B_DOWN ? side : k, filled(step));
         }
+        if (steps_left <= STAGES && is_dealer()) { // drawn early, to hide the counter's latency
+            if (steps_left == min(STAGES, group.tiles.steps)) drawn = draw_turn(group);
+            if (steps_left == 1) post_ticket(ticket, drawn);
+        }
+        __syncwarp();
         step++;
         steps_left--;
         k += stride;
@@ -225,10 +259,12 @@ template <class K> struct Worker {
         release_last_stage(true);
     }
     DEV void run() {
+        if (is_dealer()) post_ticket(0, draw_turn(group));
+        __syncwarp();
 #pragma unroll 1
         for (int i = 0; feeds && i < STAGES; i++) feeder.feed();
 #pragma unroll 1
-        for (int turn = blockIdx.x / 2; turn < group.tiles.count; turn += gridDim.x / 2) {
+        for (int ticket = 0, turn; (turn = await_ticket(ticket)) < group.tiles.count; ticket++) {
             const Tile tile = group.tiles.each[turn];
             if (tile.boxes == 1)
                 sum_tile<1>();
@@ -252,6 +288,7 @@ __global__ void __cluster_dims__(2, 1, 1) __maxnreg__(K::REGISTERS)
         start_barrier(filled(threadIdx.x), FEEDERS);
         start_barrier(emptied(threadIdx.x), 2 * WARPS);
     }
+    if (threadIdx.x < TICKETS) store_shared(ticket_of(threadIdx.x), ~0u);
     sync_cluster();
     await_turn();
     Worker<K>{group}.run();
@@ -294,6 +331,7 @@ int count_clusters() {
 bool start_group(Device &device, const pm_products &products, bool alone) {
     const int clusters = device.clusters;
     Group group;
+    group.next_turn = device.next_turn;
     if (!plan_tiles(products, alone, clusters, group.tiles)) return false;
     for (int i = 0; i < products.count; i++) {
         const pm_matmul &op = products.each[i];

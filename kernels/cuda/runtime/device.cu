@@ -38,6 +38,7 @@ void close_device(pm_device *base) {
     if (device.stream) cudaStreamSynchronize(device.stream);
     close_products(device.products);
     close_staging(device.staging);
+    cudaFree(device.next_turn);
     for (cudaEvent_t event : device.marks)
         if (event) cudaEventDestroy(event);
     if (device.stream) cudaStreamDestroy(device.stream);
@@ -247,6 +248,9 @@ pm_device *pm_cuda_open(int local_rank, pm_error *err) {
         older_code ? LEAST_SHARED_BYTES : properties.sharedMemPerBlockOptin;
     check(*device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting");
     device->cuda_stream = device->stream;
+    check(*device, cudaMalloc(reinterpret_cast<void **>(&device->next_turn), sizeof(unsigned)),
+          "starting");
+    zero(device, device->next_turn, sizeof(unsigned));
     if (report(*device, err)) device->products = open_products(err);
     if (device->products) return device;
     close_device(device);

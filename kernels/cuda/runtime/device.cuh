@@ -12,9 +12,10 @@ struct Products;
 struct Device : pm_device {
     cudaStream_t stream; // every operator runs on it
     int multiprocessors;
-    int clusters;      // see count_clusters
-    bool runs_90a;     // code with the instructions that only sm_90a has
-    bool starts_early; // see await_turn
+    int clusters;        // see count_clusters
+    unsigned *next_turn; // on the GPU: the counter that start_group's clusters take tiles from
+    bool runs_90a;       // code with the instructions that only sm_90a has
+    bool starts_early;   // see await_turn
     int shared_bytes_limit;
 
     bool failed;
