@@ -13,6 +13,7 @@ const pm_device_choice trial_cpu = PM_DEVICE_CPU, trial_cuda = PM_DEVICE_CUDA;
 
 static pm_device *devices[PM_DEVICE_CUDA + 1];
 static int local_rank;
+static bool on_gpu;        // the device of the test that is running
 static double worst_share; // of its tolerance that any tensor's error took
 
 void use_ranks(pm_ranks *ranks) {
@@ -27,6 +28,7 @@ pm_device *device_of(void **state) {
     if (!devices[choice]) devices[choice] = pm_device_open(choice, local_rank, &err);
     if (!devices[choice] && !only && choice == PM_DEVICE_CUDA) skip_without_gpu();
     assert_ok(devices[choice], &err);
+    on_gpu = devices[choice]->is_gpu;
     return devices[choice];
 }
 
@@ -264,7 +266,7 @@ outcome run_step(pm_engine *engine, const trial *t) {
     assert_ok(pm_engine_evaluate(engine, t->documents, t->count, &score, o.losses, &err), &err);
     assert_int_equal(score.targets, o.step.score.targets);
     // On a GPU the step rounds its logits to bf16, and evaluation does not.
-    assert_close(score.loss_sum, o.step.score.loss_sum, 4e-3 * score.loss_sum);
+    assert_close(score.loss_sum, o.step.score.loss_sum, (on_gpu ? 4e-3 : 1e-3) * score.loss_sum);
     return o;
 }
 
@@ -292,8 +294,8 @@ void assert_tensors_close(const pm_model *model, const float *got, const float *
             error += ((double)got[i] - want[i]) * ((double)got[i] - want[i]);
             size += (double)want[i] * want[i];
         }
-        // Over the few values of one for each head, rounding does not average out.
-        const double allowed = tensor.count < 16 ? 2 * tolerance : tolerance;
+        // Over the few values of one for each head, bf16's rounding does not average out.
+        const double allowed = on_gpu && tensor.count < 16 ? 2 * tolerance : tolerance;
         if (!(sqrt(error) <= allowed * sqrt(size)))
             fail_msg("%s: %s of block %d is off by %.3g of its size, over %.3g", what,
                      tensor.spec.name, (int)tensor.block, sqrt(error / size), allowed);
