@@ -87,9 +87,8 @@ def print_normalization(assigned: list[str]) -> None:
 
 def main() -> None:
     assigned = sorted(matching(r"[^\p{Cn}\p{Co}]", CHARACTERS))
-    print(
-        f"// Written by ingest/tokenizer/unicode_tables.py from tokenizers {tokenizers.__version__}."
-    )
+    version = tokenizers.__version__
+    print(f"// Written by ingest/tokenizer/unicode_tables.py from tokenizers {version}.")
     print_ranges(r"\p{L}", "letters", matching(r"\p{L}", assigned))
     print_ranges(r"\p{N}", "numbers", matching(r"\p{N}", assigned))
     print_ranges(r"\s", "spaces", matching(r"\s", assigned))

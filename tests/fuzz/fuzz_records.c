@@ -11,8 +11,10 @@ static const char *paths[] = {"m[].t", "q", "a"};
 
 static const pm_ingest_settings choices[] = {
     {.tokenizer = "bytes"},
-    {.fields = {paths, 1}},
-    {.prompt_fields = {paths + 1, 2}, .completion_fields = {paths + 2, 1}, .parse_specials = true},
+    {.fields = {paths, .count = 1}},
+    {.prompt_fields = {paths + 1, .count = 2},
+     .completion_fields = {paths + 2, .count = 1},
+     .parse_specials = true},
     {.chat_style = "chatml"},
     {.vocab_size = 70000},
     {.format = PM_FORMAT_PARAGRAPHS},

@@ -59,7 +59,7 @@ bool write_made_corpus(const made_corpus *corpus, const char *path, pm_error *er
                                      .vocab_size = corpus->vocab_size,
                                      .start_token = -1,
                                      .end_token = -1};
-    pm_corpus_state state = {.recipe = {NO_DIGEST, NO_DIGEST, NO_DIGEST},
+    pm_corpus_state state = {.recipe = {NO_DIGEST, NO_DIGEST, NO_DIGEST, .revision = 0},
                              .tallies[PM_TALLY_SOURCES] = 1};
     pm_corpus_writer *writer = pm_corpus_writer_open(path, &tokenizer, err);
     bool ok = writer && pm_corpus_add_source(writer, "random", err) &&

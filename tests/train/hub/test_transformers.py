@@ -103,7 +103,10 @@ def test_logits_and_every_gradient(pm, folder, device, record_property):
     # One rounding to bf16 errs by up to 2^-8, and a gradient has passed through dozens.
     forward, backward = (1e-5, 1e-4) if device == "cpu" else (2**-6, 2**-4)
     assert errors["logits"] <= forward and errors["losses"] <= forward
-    assert {name: error for name, error in errors.items() if not error <= backward} == {}
+    # Over one value a head it does not average out: transformers' own autocast errs by 8% there.
+    few = {name for name, tensor in gradients.items() if device == "cuda" and tensor.numel() < 16}
+    allowed = {name: 2 * backward if name in few else backward for name in errors}
+    assert {name: error for name, error in errors.items() if not error <= allowed[name]} == {}
 
 
 def test_eval_gives_the_same_loss(pm, folder, device, record_property):
