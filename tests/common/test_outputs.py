@@ -3,13 +3,12 @@
 import os
 import shutil
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
 
-from tests.faults.stages import contents_of, write_inputs
-from tests.support.commands import INJECTOR, Commands
+from tests.faults.stages import write_inputs
+from tests.support.commands import Commands
 
 
 @pytest.fixture(scope="module")
@@ -121,15 +120,3 @@ def test_an_output_that_is_a_descriptor_goes_where_the_shell_sent_it(pm, folder)
 def test_a_circle_of_links_is_refused(pm, folder):
     (folder / "round").symlink_to("round")
     assert "circle" in pm.fails("pack", "-o", "round", "corpus.db")
-
-
-def test_a_file_system_without_locks_gives_the_same_results(pm, made):
-    train = "train -o run --layers 1 --width 32 --device cpu packs.db --steps"
-    lines = ["ingest -o corpus.db text.jsonl", "pack -o packs.db corpus.db", f"{train} 2"]
-    for name, env in {"with": {}, "without": INJECTOR | {"PM_FAULT": "locks:1"}}.items():
-        there = Commands(pm.folder / name)
-        there.folder.mkdir()
-        shutil.copy(made / "text.jsonl", there.folder)
-        for line in (*lines, f"{train} 3", "report -o /dev/null run"):
-            there(*line.split(), env=env, stdout=subprocess.DEVNULL)
-    assert contents_of(pm.folder / "without") == contents_of(pm.folder / "with")

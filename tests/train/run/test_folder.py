@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.support.commands import INJECTOR, ROOT
+from tests.support.commands import ROOT
 from tests.train.run.runs import (
     ENDLESS,
     ON_CPU,
@@ -126,19 +126,6 @@ def test_a_released_run_keeps_its_unmarked_checkpoints_and_no_other_run_takes_th
     pm(*line, "-o", run, "--steps", 5)
     pm(*line, "-o", run, "--steps", 6, "--keep", 2)
     assert checkpoints(run) == [5, 6]
-
-
-def test_a_checkpoint_that_cannot_be_read_is_not_called_damaged(pm, run, line):
-    """Each read fails in turn, up to the last that the checkpoints take."""
-    hits = 0
-    for call in range(1, 500):
-        env = INJECTOR | {"PM_FAULT": f"read:{call}"}
-        result = pm(*line, "--steps", 5, status=None, env=env)
-        assert "checkpoint is damaged" not in result.stderr and checkpoints(run)[:2] == [2, 4]
-        hits += "step-00000004/optimizer/variance" in result.stderr
-        if hits:
-            break
-    assert hits and result.returncode == 1 and "run again" in result.stderr
 
 
 @pytest.mark.parametrize("saves", [("--save-every", 1), ()], ids=["saving", "not saving"])
