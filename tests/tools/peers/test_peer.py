@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tools.peers.train import batching, ratios
+from tools.peers.train import batching, lora, ratios
 from tools.peers.train.batching import Batch
 
 
@@ -77,3 +77,13 @@ def test_only_like_is_compared_with_like():
         "memory": [0.5],
     }
     assert "| 130m | dense, no boundaries | 300 | 100 | 3.00x |" in ratios.as_markdown(found)
+
+
+def test_a_long_document_gives_no_ratio():
+    steps = {"limit_bytes": 0, "trained_parameters": 7}
+    document = steps | {"one_document": True, "tokens_per_second": 1}
+    run = {
+        "ours": [steps | {"tokens_per_second": 6}, document],
+        "peer": [steps | {"tokens_per_second": 3}, document],
+    }
+    assert lora.ratios(run) == [{"limit_bytes": 0, "ratio": 2}]

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tools.peers.train.batching import DENSE_LENGTH
-from tools.peers.train.compare import ROOT, peer_environment
+from tools.peers.train.compare import ROOT, add_peer_options, peer_environment
 from tools.peers.train.ratios import Result
 
 GIB = 1 << 30
@@ -61,17 +61,23 @@ MODELS = {
 }
 
 
-def time_ours(options: argparse.Namespace, job: Result) -> Iterator[Result]:
+def bench(options: argparse.Namespace, job: Result, *workload: object) -> Result:
     line = [options.commands / "pm-bench", "--json", "--device", job["device"]]
-    line += ["--config", job["config"], "--mix", options.mix]
+    line += ["--config", job["config"], *workload]
     if job["rank"]:
         line += ["--lora", job["rank"], "--lora-targets", job["targets"]]
-    line += ["--batch-tokens", job["step_rows"] * job["length"], "--steps", job["steps"]]
+    done = subprocess.run(list(map(str, line)), stdout=subprocess.PIPE, check=False)
+    return json.loads(done.stdout)["results"][0] if done.stdout else {"error": "no result"}
+
+
+def time_ours(options: argparse.Namespace, job: Result) -> Iterator[Result]:
+    steps = ["--batch-tokens", job["step_rows"] * job["length"], "--steps", job["steps"]]
     for limit in job["limits"]:
         limited = ["--memory-limit", limit] if limit else []
-        done = subprocess.run(list(map(str, line + limited)), stdout=subprocess.PIPE, check=False)
-        result = json.loads(done.stdout)["results"][0] if done.stdout else {"error": "no result"}
-        yield {"limit_bytes": limit} | result
+        yield {"limit_bytes": limit} | bench(options, job, "--mix", options.mix, *steps, *limited)
+    if job["document_tokens"]:
+        document = ["--document-tokens", job["document_tokens"], "--steps", 1, "--no-breakdown"]
+        yield {"limit_bytes": 0, "one_document": True} | bench(options, job, *document)
 
 
 def time_peer(options: argparse.Namespace, job: Result) -> Iterator[Result]:
@@ -97,13 +103,16 @@ def ratios(run: dict[str, list[Result]]) -> list[Result]:
         }
         for ours in run["ours"]
         for peer in run["peer"]
-        if "error" not in ours | peer
+        if (ours | peer).keys().isdisjoint(("error", "one_document"))
         and all(ours[key] == peer[key] for key in ("limit_bytes", "trained_parameters"))
     ]
 
 
 def show(side: str, result: Result) -> None:
     limit = f"{result['limit_bytes'] / GIB:g} GiB" if result["limit_bytes"] else "no limit"
+    if "one_document" in result:
+        length = result.get("longest_document")
+        limit = f"one document of {length:,} tokens" if length else "one document"
     if "tokens_per_second" in result:
         peak = f", {result['peak_bytes'] / GIB:.1f} GiB" if result["peak_bytes"] else ""
         text = f"{result['tokens_per_second']:,.0f} tokens/s"
@@ -116,8 +125,7 @@ def show(side: str, result: Result) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help="the JSON file of all results")
-    add("--site", type=Path, default=ROOT / "build/peer/site", help="what build.sh made")
+    add_peer_options(parser)
     add("--commands", type=Path, default=ROOT / "build/bin", help="the folder of pm-bench")
     add("--sides", nargs="+", choices=["ours", "peer"], default=["ours", "peer"])
     add("--limits", type=float, nargs="+", default=[0, 22], help="in GiB; 0 is none")
@@ -129,7 +137,14 @@ def parse_options() -> argparse.Namespace:
         add(size, type=int, help="by default, the published model's")
     add("--length", type=int, default=DENSE_LENGTH, help="of a sequence; less only for a dry run")
     add("--step-rows", type=int, default=15, help="sequences in a step")
+    add("--peer-rows", type=int, help="the most sequences to try in the peer's micro-batch")
     add("--steps", type=int, default=2)
+    add(
+        "--document-tokens",
+        type=int,
+        default=0,
+        help="also take a step on one document this long, and find the peer's longest up to it",
+    )
     add("--device", choices=["cuda", "cpu"], default="cuda", help="the CPU only for a dry run")
     return parser.parse_args()
 
@@ -137,7 +152,8 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     shared = ("device", "rank", "targets", "length", "step_rows", "steps")
-    job = {key: getattr(options, key) for key in shared}
+    job = {key: getattr(options, key) for key in (*shared, "document_tokens", "tunings")}
+    job["peer_rows"] = options.peer_rows or options.step_rows
     job["limits"] = [int(limit * GIB) for limit in options.limits]
     shape_of, targets = MODELS[options.model]
     job["targets"] = job["targets"] or targets
