@@ -77,10 +77,10 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
                             }};
 }
 
-// Estimates. The two passes take nine products, and a GPU's tiles on the diagonal work on about 48
-// pairs a token in vain.
+// The two passes take nine products, and a GPU's tiles on the diagonal work on about 48 pairs a
+// token in vain. Its rate is an H100's, with heads of 128 on one document of 32K tokens.
 static pm_block_costs costs(const pm_model *model, bool is_gpu) {
-    const double pair = 9 * 2 * (double)query_columns(model) / (is_gpu ? 300e12 : 50e9);
+    const double pair = 9 * 2 * (double)query_columns(model) / (is_gpu ? 380e12 : 50e9);
     return (pm_block_costs){.token = 48 * pair, .pair = pair};
 }
 

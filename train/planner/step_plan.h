@@ -1,5 +1,11 @@
 // Plans one step from its documents' lengths: which ranks take which documents (placement.h), and
 // in which micro-batches. A pure function, so all ranks compute the same plan without talking.
+//
+// Ranks are balanced by time, and a rank's micro-batches by tokens. Ranks wait for each other only
+// in a spread document, which shares no micro-batch, and at the step's end, when the gradients are
+// summed. So a rank's time is the sum over its micro-batches, to which attention adds the same
+// however the documents are grouped. What grouping does decide is how many micro-batches there
+// are, and that depends on memory, which is linear in tokens.
 #pragma once
 
 #include <stddef.h>
