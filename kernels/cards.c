@@ -1,6 +1,9 @@
 #include "kernels/cards.h"
 
+#include <math.h>
 #include <string.h>
+
+#include "common/memory.h"
 
 #define GIB (1024.0 * 1024 * 1024)
 
@@ -26,4 +29,20 @@ const pm_card *pm_card_named(const char *name) {
     for (const pm_card *card = pm_cards; card->name; card++)
         if (holds_words(name, card->name)) return card;
     return NULL;
+}
+
+double pm_data_sheet_flops(const char *name) {
+    // These have a card's name, but not its rate.
+    static const struct {
+        const char *words;
+        double flops_per_second;
+    } variants[] = {{" mig ", NAN},
+                    {"h100-pcie", 756e12},
+                    {"h100-nvl", 835e12},
+                    {"h200-nvl", 835e12},
+                    {"gb200", 2500e12}};
+    for (size_t i = 0; i < PM_COUNT(variants); i++)
+        if (holds_words(name, variants[i].words)) return variants[i].flops_per_second;
+    const pm_card *card = pm_card_named(name);
+    return card ? card->flops_per_second : NAN;
 }

@@ -19,6 +19,10 @@ extern const pm_card pm_cards[]; // ends with a NULL name
 // NULL if there is none.
 const pm_card *pm_card_named(const char *name);
 
+// The data sheet's dense bf16 rate for the device that the driver calls `name`. NaN if it is not
+// known, as for the CPU or a MIG slice.
+double pm_data_sheet_flops(const char *name);
+
 // Answers for memory and sizes as the real card would, and can do nothing else. It needs a build
 // with CUDA, but no driver.
 pm_device *pm_device_imagine(const pm_card *card, pm_error *err);

@@ -209,6 +209,25 @@ static void print_table(const session *s) {
            100 * worst_held_out_error(s, *costs), 100 * worst_held_out_error(s, s->built_in));
 }
 
+// With what each coefficient multiplies, so that the steps can be fitted again in another way.
+static void put_step(pm_json_writer *writer, const session *s, size_t recipe) {
+    static const char *const terms[PM_FIT_TERMS] = {"step",       "micro_batch",  "token",
+                                                    "long_token", "replay_token", "pair"};
+    const pm_observation *seen = &s->seen[recipe];
+    pm_json_open_object(writer, NULL);
+    pm_json_put_text(writer, "mix", name_of(recipe));
+    pm_json_put_int(writer, "tokens", tokens_of(s, recipe));
+    pm_json_put_bool(writer, "held_out", recipe >= FITTED);
+    pm_json_put_real(writer, "seconds", seen->seconds);
+    pm_json_put_real(writer, "predicted_seconds", predict(s->calibration.costs, seen));
+    pm_json_put_real(writer, "built_in_seconds", predict(s->built_in, seen));
+    pm_json_open_object(writer, "amounts");
+    for (int term = 0; term < PM_FIT_TERMS; term++)
+        pm_json_put_real(writer, terms[term], seen->amounts[term]);
+    pm_json_close_object(writer);
+    pm_json_close_object(writer);
+}
+
 static bool print_json(const session *s, pm_error *err) {
     pm_json_writer writer = {0};
     pm_json_open_object(&writer, NULL);
@@ -219,16 +238,7 @@ static bool print_json(const session *s, pm_error *err) {
                      worst_held_out_error(s, s->calibration.costs));
     pm_json_put_real(&writer, "worst_built_in_error", worst_held_out_error(s, s->built_in));
     pm_json_open_array(&writer, "steps");
-    for (size_t recipe = 0; recipe < RECIPES; recipe++) {
-        pm_json_open_object(&writer, NULL);
-        pm_json_put_text(&writer, "mix", name_of(recipe));
-        pm_json_put_int(&writer, "tokens", tokens_of(s, recipe));
-        pm_json_put_bool(&writer, "held_out", recipe >= FITTED);
-        pm_json_put_real(&writer, "seconds", s->seen[recipe].seconds);
-        pm_json_put_real(&writer, "predicted_seconds",
-                         predict(s->calibration.costs, &s->seen[recipe]));
-        pm_json_close_object(&writer);
-    }
+    for (size_t recipe = 0; recipe < RECIPES; recipe++) put_step(&writer, s, recipe);
     pm_json_close_array(&writer);
     pm_json_close_object(&writer);
     return pm_json_print(&writer, err);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/memory.h"
 #include "tools/bench/commands.h"
@@ -213,6 +214,30 @@ static bool time_layer(pm_device *device, const layer *l, int64_t repeats, pm_pr
     return true;
 }
 
+// Whether a second run of attention gives its output and its three gradients the same bits.
+static bool repeat_attention(const pool *p, const layer *l, bool *same_bits, pm_error *err) {
+    pm_device *device = p->device;
+    const pm_rows outputs[] = {l->attention.out, l->d_attention.q, l->d_attention.k,
+                               l->d_attention.v};
+    size_t starts[PM_COUNT(outputs) + 1] = {0};
+    for (size_t i = 0; i < PM_COUNT(outputs); i++)
+        starts[i + 1] =
+            starts[i] + (size_t)(p->tokens * outputs[i].pitch) * device->activation_bytes;
+    const size_t bytes = starts[PM_COUNT(outputs)];
+    char *copies = pm_allocate(2, bytes, err);
+    if (!copies) return false;
+    for (size_t run = 0; run < 2; run++) {
+        run_layer(device, l);
+        for (size_t i = 0; i < PM_COUNT(outputs); i++)
+            device->kernels->copy(device, copies + run * bytes + starts[i], outputs[i].data,
+                                  starts[i + 1] - starts[i]);
+    }
+    const bool ok = pm_device_finish(device, err);
+    *same_bits = ok && memcmp(copies, copies + bytes, bytes) == 0;
+    free(copies);
+    return ok;
+}
+
 static layer lay_out_mamba(pool *p, pm_arch arch, int64_t channels, pm_limits *limits) {
     const pm_model model =
         (arch == PM_ARCH_MAMBA ? pm_model_of : pm_mamba2_model_of)(1, channels / 2, 1);
@@ -236,9 +261,11 @@ static bool time_channels(const settings *s, int64_t channels, const pm_workload
     bool ok = is_sound(&p);
     for (size_t i = 0; ok && i < count; i++) {
         pm_profile mean;
+        bool same_bits, *repeats = s->attention.text ? &same_bits : NULL;
         ok = load_workload(device, &workloads[i], s->tokens, err) &&
-             time_layer(device, &l, s->repeats, &mean, err);
-        if (ok) pm_results_add_operators(results, workloads[i].name, &limits, &mean);
+             time_layer(device, &l, s->repeats, &mean, err) &&
+             (!repeats || repeat_attention(&p, &l, repeats, err));
+        if (ok) pm_results_add_operators(results, workloads[i].name, &limits, &mean, repeats);
     }
     for (size_t i = 0; i < p.count; i++)
         device->kernels->release(device, PM_DEVICE_MEMORY, p.arrays[i]);

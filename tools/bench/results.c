@@ -6,6 +6,7 @@
 
 #include "common/options.h"
 #include "common/progress.h"
+#include "kernels/cards.h"
 
 pm_results pm_results_begin(const pm_machine *machine, bool json) {
     pm_results results = {.machine = machine, .json = json};
@@ -20,6 +21,8 @@ pm_results pm_results_begin(const pm_machine *machine, bool json) {
     pm_json_put_text(writer, "device", machine->device->name);
     pm_json_put_real(writer, "peak_bytes_per_second", machine->bytes_per_second);
     pm_json_put_real(writer, "peak_flops_per_second", machine->flops_per_second);
+    pm_json_put_real(writer, "data_sheet_flops_per_second",
+                     pm_data_sheet_flops(machine->device->name));
     pm_json_open_array(writer, "results");
     return results;
 }
@@ -83,6 +86,10 @@ static double utilisation(const pm_machine *machine, const pm_trial_result *resu
     return result->model_flops / result->seconds / machine->flops_per_second;
 }
 
+static double data_sheet_utilisation(const pm_machine *machine, const pm_trial_result *result) {
+    return result->model_flops / result->seconds / pm_data_sheet_flops(machine->device->name);
+}
+
 static void put_trial(pm_results *results, const pm_trial *trial, const pm_trial_result *result) {
     pm_json_writer *writer = &results->writer;
     open_trial(writer, trial, result->plan.micro_tokens, result->plan.recompute);
@@ -97,6 +104,7 @@ static void put_trial(pm_results *results, const pm_trial *trial, const pm_trial
     pm_json_put_real(writer, "tokens_per_second", (double)result->tokens / result->seconds);
     pm_json_put_real(writer, "model_flops", result->model_flops);
     pm_json_put_real(writer, "mfu", utilisation(results->machine, result));
+    pm_json_put_real(writer, "data_sheet_mfu", data_sheet_utilisation(results->machine, result));
     pm_json_put_real(writer, "loss", result->last_loss);
     pm_json_put_int(writer, "planned_bytes", result->plan.device_bytes);
     pm_json_put_int(writer, "peak_bytes", result->peak_bytes);
@@ -122,11 +130,14 @@ static void print_trial(const pm_machine *machine, const pm_trial_result *result
 
 void pm_results_add_trial(pm_results *results, const pm_trial *trial,
                           const pm_trial_result *result) {
-    char headline[512];
-    snprintf(headline, sizeof headline, "%s, %s, %s: %s tokens/s, %.1f%% MFU", trial->model_name,
+    char headline[512], by_data_sheet[64] = "";
+    const double share = data_sheet_utilisation(results->machine, result);
+    if (isfinite(share))
+        snprintf(by_data_sheet, sizeof by_data_sheet, " (%.1f%% by the data sheet)", 100 * share);
+    snprintf(headline, sizeof headline, "%s, %s, %s: %s tokens/s, %.1f%% MFU%s", trial->model_name,
              trial->workload->name, pm_mode_names[trial->mode],
              pm_show_count(llround((double)result->tokens / result->seconds)).text,
-             100 * utilisation(results->machine, result));
+             100 * utilisation(results->machine, result), by_data_sheet);
     if (results->json) {
         pm_note("%s", headline);
         put_trial(results, trial, result);
@@ -146,11 +157,13 @@ void pm_results_add_failure(pm_results *results, const pm_trial *trial, const pm
 }
 
 void pm_results_add_operators(pm_results *results, const char *shape, const pm_limits *limits,
-                              const pm_profile *profile) {
+                              const pm_profile *profile, const bool *repeats_its_bits) {
     if (!results->json) {
         printf("\n%s: %s tokens, %s channels, width %s\n", shape,
                pm_show_count(limits->tokens).text, pm_show_count(limits->channels).text,
                pm_show_count(limits->width).text);
+        if (repeats_its_bits)
+            printf("  a second run gives %s bits\n", *repeats_its_bits ? "the same" : "other");
         print_operators(results->machine, profile);
         return;
     }
@@ -160,6 +173,7 @@ void pm_results_add_operators(pm_results *results, const char *shape, const pm_l
     pm_json_put_int(writer, "tokens", limits->tokens);
     pm_json_put_int(writer, "channels", limits->channels);
     pm_json_put_int(writer, "width", limits->width);
+    if (repeats_its_bits) pm_json_put_bool(writer, "repeats_its_bits", *repeats_its_bits);
     put_operators(results, profile);
     pm_json_close_object(writer);
 }

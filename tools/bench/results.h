@@ -17,6 +17,6 @@ void pm_results_add_trial(pm_results *results, const pm_trial *trial,
                           const pm_trial_result *result);
 void pm_results_add_failure(pm_results *results, const pm_trial *trial, const pm_error *failure);
 
-// `profile` holds one call of each operator.
+// `profile` holds one call of each operator. `repeats_its_bits` is NULL if that was not tried.
 void pm_results_add_operators(pm_results *results, const char *shape, const pm_limits *limits,
-                              const pm_profile *profile);
+                              const pm_profile *profile, const bool *repeats_its_bits);

@@ -6,6 +6,7 @@
 
 #include "common/progress.h"
 #include "common/signals.h"
+#include "kernels/cards.h"
 #include "train/data/loader.h"
 #include "train/run/trainer.h"
 
@@ -289,6 +290,15 @@ static bool finish(loop *run, pm_error *err) {
     return wanted.model ? pm_saver_wait(trainer->saver, err) : fail_ending(run, err);
 }
 
+static void note_speed(const loop *run) {
+    pm_trainer *trainer = run->trainer;
+    pm_train_summary *summary = &trainer->summary;
+    const double peak = pm_ranks_count(trainer->ranks) * pm_data_sheet_flops(trainer->device->name);
+    summary->tokens_per_second = run->timed_tokens / run->timed_seconds;
+    summary->data_sheet_mfu =
+        summary->tokens_per_second * pm_model_token_flops(&trainer->recipe.model) / peak;
+}
+
 bool pm_trainer_run(pm_trainer *trainer, pm_error *err) {
     int64_t done = trainer->position.step, last_step = trainer->recipe.schedule.steps;
     loop run = {.trainer = trainer, .last_step = last_step, .submitted = done};
@@ -301,6 +311,6 @@ bool pm_trainer_run(pm_trainer *trainer, pm_error *err) {
     bool ok = look_around(&run, err) && take_steps(&run, err);
     pm_progress_end(&run.progress);
     pm_loader_stop(run.loader);
-    trainer->summary.tokens_per_second = run.timed_tokens / run.timed_seconds;
+    note_speed(&run);
     return ok && finish(&run, err);
 }

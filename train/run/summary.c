@@ -36,6 +36,7 @@ static const field fields[] = {
     FIELD("skipped_steps", skipped_steps),
     FIELD("resumed_from", resumed_from),
     FIELD("tokens_per_second", tokens_per_second),
+    FIELD("data_sheet_mfu", data_sheet_mfu),
     FIELD("seconds", seconds),
     FIELD("startup_seconds", startup_seconds),
     FIELD("save_stall_seconds", save_stall_seconds),
@@ -151,6 +152,14 @@ PM_PRINTF(1) static void print_line(const char *format, ...) {
     putchar('\n');
 }
 
+static void print_speed(const pm_train_summary *summary) {
+    printf("speed: %s tokens/s while stepping",
+           pm_show_count(llround(summary->tokens_per_second)).text);
+    if (isfinite(summary->data_sheet_mfu))
+        printf(", %.1f%% MFU by the data sheet", 100 * summary->data_sheet_mfu);
+    printf("; %s in all\n", pm_show_duration(summary->seconds).text);
+}
+
 static void print_result(const pm_train_summary *summary, const char *run) {
     printf("%s %s: %s steps, %s tokens, loss %.4f -> %.4f\n", pm_show_name(run).text,
            summary->status == PM_RUN_UP_TO_DATE ? "is up to date" : "is finished",
@@ -163,9 +172,7 @@ static void print_result(const pm_train_summary *summary, const char *run) {
                summary->validation_loss, 100 * summary->validation_accuracy, summary->best_loss,
                summary->best_step);
     if (summary->status == PM_RUN_FINISHED && isfinite(summary->tokens_per_second))
-        printf("speed: %s tokens/s while stepping; %s in all\n",
-               pm_show_count(llround(summary->tokens_per_second)).text,
-               pm_show_duration(summary->seconds).text);
+        print_speed(summary);
     if (!*summary->model_type) return;
     if (summary->lora_rank > 0)
         printf("adapter: %s/" PM_ADAPTER_FOLDER "\n", pm_show_name(run).text);

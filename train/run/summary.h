@@ -39,7 +39,7 @@ typedef struct {
     int64_t tokens, skipped_steps, resumed_from;
     double first_loss, loss, validation_loss, validation_accuracy, best_loss;
     int64_t best_step;
-    double tokens_per_second, seconds, startup_seconds, measured_device_bytes;
+    double tokens_per_second, data_sheet_mfu, seconds, startup_seconds, measured_device_bytes;
     double save_stall_seconds, save_write_seconds;
     char model_type[16]; // of model/; empty if none was written
 } pm_train_summary;

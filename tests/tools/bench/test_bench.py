@@ -6,6 +6,8 @@ import statistics
 
 import pytest
 
+from tests.train.run.runs import make_store, sentences
+
 SMALL = ["--model", "tiny", "--vocab-size", 256, "--batch-tokens", 1500, "--steps", 2]
 
 
@@ -51,6 +53,19 @@ def test_the_breakdown_adds_up(pm, device):
     assert by_name(kept)["in_proj"]["flops"] == 2 * 2 * 1500 * 64 * 256
     assert by_name(recomputed)["scan_forward"]["calls"] > by_name(kept)["scan_forward"]["calls"]
     assert recomputed["model_flops"] == kept["model_flops"]
+
+
+def test_both_commands_give_mfu_against_the_data_sheet(pm, device):
+    report = pm.json("bench", *SMALL, "--vocab-size", 264, "--no-breakdown", "--device", device)
+    store = make_store(pm, "texts", sentences(1, 40))
+    recipe = "--model", "tiny", "--steps", 3, "--save", "none", "--device", device
+    summary = pm.json("train", "-o", "run", *recipe, store)
+    [trial], peak = report["results"], report["data_sheet_flops_per_second"]
+    assert peak is None or device == "cuda"
+    assert peak is not None or "H100 80GB" not in report["device"]
+    for result in (trial, summary):
+        flops = result["tokens_per_second"] * trial["model_flops"] / trial["tokens"]
+        assert result["data_sheet_mfu"] == (peak and pytest.approx(flops / peak))
 
 
 def test_a_longer_document_takes_no_more_device_memory(pm, device):

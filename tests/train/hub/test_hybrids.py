@@ -27,8 +27,7 @@ def granite(width, layers, attention, heads, key_heads, mamba_heads, mlp):
     }
 
 
-def nemotron(mamba, attention, mlps, **sizes):
-    pattern = "M" * mamba + "*" * attention + "-" * mlps
+def nemotron(pattern, **sizes):
     return {
         "model_type": "nemotron_h",
         "vocab_size": 131072,
@@ -39,15 +38,16 @@ def nemotron(mamba, attention, mlps, **sizes):
 GRANITE_1B = granite(1536, 40, (5, 15, 25, 35), 12, 4, 48, 4096)
 NANO = {"hidden_size": 3136, "mamba_num_heads": 96, "mamba_head_dim": 80}
 NANO |= {"num_attention_heads": 40, "intermediate_size": 12544}
+NANO_LAYERS = "M-M-M-MM-M-M*-M-M*-M-M-M*-M-M-MM*-MMM-M-M-"
 PUBLISHED = {
     "granite-4.0-h-350m": (granite(768, 32, (10, 13, 17, 27), 12, 4, 48, 2048), 340_332_224),
     "granite-4.0-h-1b": (GRANITE_1B, 1_461_538_368),
     "granite-4.0-h-micro": (granite(2048, 40, (5, 15, 25, 35), 32, 8, 64, 8192), 3_191_396_096),
-    "Nemotron-H-8B": (nemotron(24, 4, 24), 8_100_852_736),
-    "Nemotron-3-Nano-4B": (nemotron(21, 4, 17, **NANO), 3_973_556_832),
+    "Nemotron-H-8B": (nemotron("M-M-M-M*-" + "M-M-M-M-M*-" * 3 + "M-" * 5), 8_100_852_736),
+    "Nemotron-3-Nano-4B": (nemotron(NANO_LAYERS, **NANO), 3_973_556_832),
 }
 GRANITE = granite(64, 2, (1,), 1, 1, 2, 64) | {"vocab_size": 264}
-NEMOTRON = nemotron(1, 1, 1, hidden_size=32, vocab_size=264, intermediate_size=64)
+NEMOTRON = nemotron("M*-", hidden_size=32, vocab_size=264, intermediate_size=64)
 NEMOTRON |= {"mamba_num_heads": 1, "n_groups": 1, "num_attention_heads": 8}
 
 
@@ -134,10 +134,16 @@ def test_ranks_are_balanced_by_time_and_nothing_is_spread(pm):
 
 def test_pm_bench_takes_a_hybrid(pm, device):
     line = *with_config(pm, GRANITE), "--device", device
-    costs = pm.json("bench", "costs", *line, "--micro-tokens", 128)["costs"]
-    assert costs["replay_token_seconds"] == 0 and "pair_seconds" in costs
+    fit = pm.json("bench", "costs", *line, "--micro-tokens", 128)
+    assert fit["costs"]["replay_token_seconds"] == 0
+    for step in fit["steps"]:
+        parts = [fit["costs"][f"{term}_seconds"] * n for term, n in step["amounts"].items()]
+        assert sum(parts) == pytest.approx(step["predicted_seconds"])
+    three_documents = [step for step in fit["steps"] if step["mix"] == "document"][2]
+    assert three_documents["amounts"]["pair"] == 3 * 128 * 129 / 2
     shape = "--attention", "2,1,64", "--tokens", 100, "--repeats", 2, "--device", device
     document = pm.json("bench", "operators", *shape)["results"][-1]
     product = 2 * 128 * 100 * 101 / 2
     flops = {row["name"]: row["flops"] for row in document["operators"]}
     assert flops == {"attention_forward": 2 * product, "attention_backward": 5 * product}
+    assert document["repeats_its_bits"]

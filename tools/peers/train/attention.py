@@ -19,14 +19,17 @@ from tools.peers.train.ratios import Result
 ROUNDS, REPEATS = 5, 10  # as in pm-bench operators
 
 
-def time_ours(options: argparse.Namespace, shape: str) -> dict[int, float]:
-    """Seconds for both passes, by the sequences' length."""
+def time_ours(options: argparse.Namespace, shape: str) -> dict[int, Result]:
+    """Both passes, by the sequences' length."""
     line = [options.commands / "pm-bench", "operators", "--json", "--device", options.device]
     line += ["--attention", shape, "--tokens", options.tokens, "--repeats", REPEATS]
     results = json.loads(subprocess.check_output(list(map(str, line))))["results"]
     lengths = {"dense": DENSE_LENGTH, "document": options.tokens}
     return {
-        lengths[result["mix"]]: sum(row["seconds"] for row in result["operators"])
+        lengths[result["mix"]]: {
+            "seconds": sum(row["seconds"] for row in result["operators"]),
+            "repeats_its_bits": result["repeats_its_bits"],
+        }
         for result in results
         if result["mix"] in lengths
     }
@@ -81,14 +84,16 @@ def main() -> None:
     options = parse_options()
     results = []
     for shape in options.shapes:
-        for length, seconds in time_ours(options, shape).items():
+        for length, ours in time_ours(options, shape).items():
             peer = time_peer(options, shape, length)
-            ratio = peer["peer_seconds"] / seconds
-            results.append(
-                {"shape": shape, "length": length, "seconds": seconds, "ratio": ratio} | peer
+            ratio = peer["peer_seconds"] / ours["seconds"]
+            results.append({"shape": shape, "length": length, "ratio": ratio} | ours | peer)
+            options.output.write_text(json.dumps({"torch": torch.__version__, "results": results}))
+            print(
+                f"{shape} at {length}: {1e3 * ours['seconds']:.2f} ms, {ratio:.2f}x the peer's "
+                f"speed; the same bits twice: ours {ours['repeats_its_bits']}, the peer's "
+                f"{peer['peer_repeats_its_bits']}"
             )
-            print(f"{shape} at {length}: {1e3 * seconds:.2f} ms, {ratio:.2f}x the peer's speed")
-    options.output.write_text(json.dumps({"torch": torch.__version__, "results": results}))
 
 
 if __name__ == "__main__":
