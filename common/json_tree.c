@@ -19,7 +19,7 @@ typedef struct {
     pm_error *err;
 } parser;
 
-const char *pm_json_find_string_stop(const char *at, const char *end) {
+inline const char *pm_json_find_string_stop(const char *at, const char *end) {
 #ifdef __SSE2__
     for (; end - at >= 16; at += 16) {
         __m128i bytes = _mm_loadu_si128((const __m128i *)at);
@@ -47,15 +47,24 @@ static bool fail_expected(const parser *self, const char *expected) {
                           expected, found);
 }
 
+// Loops move a copy of `at`: a char may alias it, so it would be stored after each byte.
 static inline void skip_spaces(parser *self) {
-    if (self->at<self->end && * self->at> ' ') return;
-    while (self->at < self->end && pm_json_is_space(*self->at)) self->at++;
+    const char *at = self->at;
+    while (at < self->end && *at <= ' ' && pm_json_is_space(*at)) at++;
+    self->at = at;
 }
 
-static bool take(parser *self, char byte) {
-    bool found = self->at < self->end && *self->at == byte;
-    self->at += found;
-    return found;
+static inline bool take(parser *self, char byte) {
+    if (self->at == self->end || *self->at != byte) return false;
+    self->at++;
+    return true;
+}
+
+// White space is looked for only where the byte is not next.
+static inline bool take_spaced(parser *self, char byte) {
+    if (take(self, byte)) return true;
+    skip_spaces(self);
+    return take(self, byte);
 }
 
 static bool take_word(parser *self, const char *word) {
@@ -65,10 +74,11 @@ static bool take_word(parser *self, const char *word) {
     return found;
 }
 
-static bool take_digits(parser *self) {
-    const char *first = self->at;
-    while (self->at < self->end && *self->at >= '0' && *self->at <= '9') self->at++;
-    return self->at > first;
+static inline bool take_digits(parser *self) {
+    const char *first = self->at, *at = first;
+    while (at < self->end && *at >= '0' && *at <= '9') at++;
+    self->at = at;
+    return at > first;
 }
 
 // The node's text runs from `start` to where the parser stands.
@@ -102,15 +112,24 @@ static bool parse_escape(parser *self) {
     return fail_expected(self, "one of \" \\ / b f n r t u after a backslash");
 }
 
-static bool parse_string(parser *self) {
-    const char *start = self->at;
-    for (bool escaped = false;; escaped = true) {
-        self->at = pm_json_find_string_stop(self->at, self->end);
-        if (self->at < self->end && *self->at == '"')
-            return add_node(self, PM_NODE_STRING, start, escaped) && take(self, '"');
+// From a string's first stop to its closing quote.
+static bool parse_escaped(parser *self) {
+    while (self->at == self->end || *self->at != '"') {
         if (!take(self, '\\')) return fail_expected(self, "the string's closing quote");
         if (!parse_escape(self)) return false;
+        self->at = pm_json_find_string_stop(self->at, self->end);
     }
+    return true;
+}
+
+static inline __attribute__((always_inline)) bool parse_string(parser *self) {
+    const char *start = self->at;
+    self->at = pm_json_find_string_stop(start, self->end);
+    bool escaped = self->at == self->end || *self->at != '"';
+    if ((escaped && !parse_escaped(self)) || !add_node(self, PM_NODE_STRING, start, escaped))
+        return false;
+    self->at++;
+    return true;
 }
 
 static bool parse_word(parser *self, const char *start) {
@@ -139,11 +158,10 @@ static bool parse_key(parser *self) {
     skip_spaces(self);
     if (!take(self, '"')) return fail_expected(self, "a key in double quotes");
     if (!parse_string(self)) return false;
-    skip_spaces(self);
-    return take(self, ':') || fail_expected(self, "a colon");
+    return take_spaced(self, ':') || fail_expected(self, "a colon");
 }
 
-static bool parse_value(parser *self, int depth);
+static inline __attribute__((always_inline)) bool parse_value(parser *self, int depth);
 
 static bool parse_container(parser *self, pm_node_type type, char closer, int depth) {
     size_t first = self->tree->count;
@@ -153,14 +171,13 @@ static bool parse_container(parser *self, pm_node_type type, char closer, int de
     if (take(self, closer)) return true;
     do {
         if ((type == PM_NODE_OBJECT && !parse_key(self)) || !parse_value(self, depth)) return false;
-        skip_spaces(self);
-    } while (take(self, ','));
+    } while (take_spaced(self, ','));
     self->tree->nodes[first].nodes = (uint32_t)(self->tree->count - first);
     return take(self, closer) ||
            fail_expected(self, closer == '}' ? "a comma or }" : "a comma or ]");
 }
 
-static bool parse_value(parser *self, int depth) {
+static inline bool parse_value(parser *self, int depth) {
     skip_spaces(self);
     if (take(self, '"')) return parse_string(self);
     if (take(self, '{')) return parse_container(self, PM_NODE_OBJECT, '}', depth + 1);

@@ -49,7 +49,13 @@ static inline pm_node *pm_node_after(pm_node *node) {
     return node + node->nodes;
 }
 
-pm_view pm_node_text(pm_json_tree *tree, pm_node *string); // undoes its escapes, in place
+void pm_node_unescape(pm_json_tree *tree, pm_node *string); // in place
+
+static inline pm_view pm_node_text(pm_json_tree *tree, pm_node *string) {
+    if (string->escaped) pm_node_unescape(tree, string);
+    return (pm_view){tree->text + string->start, string->size};
+}
+
 bool pm_node_integer(const pm_json_tree *tree, const pm_node *node, int64_t *value); // is it one?
 const char *pm_node_describe(const pm_node *node);                                   // "a number"
 

@@ -49,11 +49,9 @@ static size_t unescape(pm_json_tree *tree, char *text, size_t size) {
     return (size_t)(out - text);
 }
 
-pm_view pm_node_text(pm_json_tree *tree, pm_node *string) {
-    char *text = tree->text + string->start;
-    if (string->escaped) string->size = (uint32_t)unescape(tree, text, string->size);
+void pm_node_unescape(pm_json_tree *tree, pm_node *string) {
+    string->size = (uint32_t)unescape(tree, tree->text + string->start, string->size);
     string->escaped = false;
-    return (pm_view){text, string->size};
 }
 
 bool pm_node_integer(const pm_json_tree *tree, const pm_node *node, int64_t *value) {
@@ -78,7 +76,8 @@ const char *pm_node_describe(const pm_node *node) {
 pm_node *pm_node_member(pm_json_tree *tree, pm_node *object, pm_view key) {
     pm_node *found = NULL;
     if (object->type != PM_NODE_OBJECT) return NULL;
-    for (pm_node *name = object + 1; name < pm_node_after(object); name = pm_node_after(name + 1)) {
+    const pm_node *end = pm_node_after(object);
+    for (pm_node *name = object + 1; name < end; name = pm_node_after(name + 1)) {
         pm_view text = pm_node_text(tree, name);
         if (text.size == key.size && memcmp(text.data, key.data, key.size) == 0) found = name + 1;
     }

@@ -17,7 +17,7 @@ static void move_past(pm_key_list *list, size_t start, pm_view name) {
     list->expected = next < list->size ? next : 0;
 }
 
-static bool find_at(pm_key_list *list, size_t start, pm_view name) {
+static inline bool find_at(pm_key_list *list, size_t start, pm_view name) {
     if (name.size >= list->size - start || list->text[start + name.size] != '\n' ||
         memcmp(list->text + start, name.data, name.size) != 0)
         return false;
@@ -53,8 +53,8 @@ static pm_view make_printable(pm_view name, char shown[PM_KEY_NAME_BYTES]) {
     return (pm_view){shown, size};
 }
 
-void pm_key_list_add(pm_key_list *list, pm_view name) {
-    if (list->full || find_at(list, list->expected, name)) return;
+// Not inlined, so that the expected name, which every record asks for, pays for none of this.
+static __attribute__((noinline)) void add_unexpected(pm_key_list *list, pm_view name) {
     char shown[PM_KEY_NAME_BYTES];
     name = make_printable(name, shown);
     if (find(list, name)) return;
@@ -65,6 +65,10 @@ void pm_key_list_add(pm_key_list *list, pm_view name) {
     list->text[list->size++] = '\n';
     list->text[list->size] = '\0';
     list->expected = 0;
+}
+
+void pm_key_list_add(pm_key_list *list, pm_view name) {
+    if (!list->full && !find_at(list, list->expected, name)) add_unexpected(list, name);
 }
 
 void pm_key_list_add_lines(pm_key_list *list, const char *text) {

@@ -14,6 +14,10 @@ typedef struct pm_merge_link {
 } link;
 
 static size_t byte_symbols(const pm_bpe *bpe, const uint8_t *word, size_t size, int32_t *symbols) {
+    if (bpe->covers_all) {
+        for (size_t i = 0; i < size; i++) symbols[i] = bpe->byte_ids[word[i]];
+        return size;
+    }
     size_t count = 0;
     for (size_t i = 0; i < size; i++) {
         symbols[count] = bpe->byte_ids[word[i]];
