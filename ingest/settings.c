@@ -1,5 +1,7 @@
 #include "ingest/settings.h"
 
+#include <string.h>
+
 static void want(pm_wanted_fields *wanted, const char *name, const char *option) {
     wanted->names[wanted->count] = name;
     wanted->options[wanted->count++] = option;
@@ -19,4 +21,8 @@ pm_wanted_fields pm_fields_wanted(const pm_ingest_settings *settings) {
     if (wanted.count == 0)
         want(&wanted, settings->vocab_size > 0 ? PM_IDS_FIELD : fallback, option);
     return wanted;
+}
+
+bool pm_chat_is_built_in(const char *choice) {
+    return strcmp(choice, PM_CHAT_CHATML) == 0 || strcmp(choice, PM_CHAT_ZEPHYR) == 0;
 }

@@ -55,10 +55,18 @@ typedef struct {
     int threads;
 } pm_ingest_settings;
 
+#define PM_CHAT_AUTO "auto"
+#define PM_CHAT_CHATML "chatml"
+#define PM_CHAT_ZEPHYR "zephyr"
+
+bool pm_chat_is_built_in(const char *choice);
+
 #define PM_IDS_FIELD "input_ids"
 #define PM_MESSAGES_FIELD "messages"
 #define PM_SHAREGPT_FIELD "conversations"
 #define PM_SYSTEM_FIELD "system"
+#define PM_TOOLS_FIELD "tools"
+#define PM_KEYWORDS_FIELD "chat_template_kwargs"
 #define PM_PROMPT_FIELD "prompt"
 #define PM_COMPLETION_FIELD "completion"
 

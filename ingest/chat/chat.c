@@ -12,10 +12,6 @@
 
 const char *const pm_chat_token_names[] = {"bos_token", "eos_token", "pad_token", "unk_token"};
 
-bool pm_chat_is_built_in(const char *choice) {
-    return strcmp(choice, PM_CHAT_CHATML) == 0 || strcmp(choice, PM_CHAT_ZEPHYR) == 0;
-}
-
 bool pm_chat_check_choice(const char *choice, pm_error *err) {
     if (pm_chat_is_built_in(choice) || strcmp(choice, PM_CHAT_AUTO) == 0) return true;
     const char *extension = strrchr(choice, '.');

@@ -1,12 +1,9 @@
 // How conversations are spelled: a compiled chat template, and the tokens that it may name.
 #pragma once
 
+#include "ingest/settings.h"
 #include "ingest/template/template.h"
 #include "ingest/tokenizer/tokenizer.h"
-
-#define PM_CHAT_AUTO "auto"
-#define PM_CHAT_CHATML "chatml"
-#define PM_CHAT_ZEPHYR "zephyr"
 
 enum { PM_CHAT_START, PM_CHAT_END, PM_CHAT_PADDING, PM_CHAT_UNKNOWN, PM_CHAT_TOKENS };
 
@@ -26,7 +23,8 @@ typedef struct {
     char *source;               // to be saved with a model; NULL if the configuration has it
     char style[24];             // chatml, zephyr, or "template-" and a digest
     bool built_in;
-    const char *tokens[PM_CHAT_TOKENS]; // spellings, by pm_chat_token_names; NULL for none
+    const char *before_role, *after_role; // of a built-in style
+    const char *tokens[PM_CHAT_TOKENS];   // spellings, by pm_chat_token_names; NULL for none
     int32_t closing_id; // the end token that chatml puts after the last turn; else -1
     char *turn_end;     // what ends an answer; NULL if nothing does
     bool ends_with_end_token;
@@ -36,7 +34,6 @@ typedef struct {
 
 extern const char *const pm_chat_token_names[PM_CHAT_TOKENS];
 
-bool pm_chat_is_built_in(const char *choice);
 bool pm_chat_check_choice(const char *choice, pm_error *err); // a usage error
 
 // Close `chat` after a failure too.

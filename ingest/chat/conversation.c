@@ -56,6 +56,62 @@ static bool make_spans(pm_conversation *conversation, pm_error *err) {
     return true;
 }
 
+static pm_datum content_of(const pm_message *message) {
+    return pm_datum_member(message->forms[PM_FORM_TEXT], pm_datum_word("content"));
+}
+
+// Whether a built-in style has only roles and texts to spell.
+static bool is_plain(const pm_conversation *conversation) {
+    bool plain = conversation->chat->built_in && conversation->variables.count == 0;
+    for (size_t i = 0; plain && i < conversation->count; i++) {
+        const pm_message *message = &conversation->messages[i];
+        plain = message->bytes[PM_PART_CALLS] + message->bytes[PM_PART_REASONING] == 0 &&
+                content_of(message).kind == PM_DATUM_TEXT;
+    }
+    return plain;
+}
+
+static pm_span own_span(const char *text, bool target) {
+    return (pm_span){text, strlen(text), .markup = true, .target = target};
+}
+
+// The spans that the style's template would give. For short turns, running it would take longer
+// than tokenizing.
+static bool make_plain_spans(pm_conversation *conversation, pm_error *err) {
+    enum { TURN_SPANS = 6 };
+    const pm_chat *chat = conversation->chat;
+    if (!pm_reserve(&conversation->spans, &conversation->span_capacity,
+                    1 + TURN_SPANS * conversation->count, sizeof(pm_span), err))
+        return false;
+    pm_span *span = conversation->spans;
+    if (chat->tokens[PM_CHAT_START]) *span++ = own_span(chat->tokens[PM_CHAT_START], false);
+    for (size_t i = 0; i < conversation->count; i++) {
+        const pm_message *message = &conversation->messages[i];
+        pm_datum role = message->role, content = content_of(message);
+        bool closes = chat->closing_id >= 0 && i + 1 == conversation->count;
+        *span++ = own_span(chat->before_role, false);
+        *span++ = (pm_span){role.text, role.size, .markup = role.source == 0};
+        *span++ = own_span(chat->after_role, false);
+        *span++ = (pm_span){content.text, content.size, .target = message->learned};
+        *span++ = own_span(chat->turn_end, message->learned);
+        *span++ =
+            closes ? own_span(chat->tokens[PM_CHAT_END], message->learned) : own_span("\n", false);
+    }
+    conversation->span_count = (size_t)(span - conversation->spans);
+    return true;
+}
+
+static bool render_spans(pm_conversation *conversation, pm_left_out *left_out, pm_error *err) {
+    if (!pm_render_conversation(conversation, false, left_out, err) ||
+        !pm_find_targets(conversation, err))
+        return false;
+    if (conversation->target_count == 0)
+        return pm_fail_record(err,
+                              "%s: it writes none of the answers, so there is nothing to learn",
+                              conversation->chat->name);
+    return make_spans(conversation, err);
+}
+
 static bool check_has_answer(const pm_conversation *conversation, pm_error *err) {
     bool answered = false;
     for (size_t i = 0; i < conversation->count; i++) {
@@ -82,15 +138,10 @@ bool pm_conversation_encode(pm_conversation *conversation, pm_encoder *encoder, 
                             pm_buffer *mask, pm_conversation_counts *counts, pm_error *err) {
     *counts = (pm_conversation_counts){.text_bytes = (int64_t)conversation->text_bytes};
     if (conversation->count == 0) return true;
-    if (!check_has_answer(conversation, err) ||
-        !pm_render_conversation(conversation, false, &counts->left_out, err) ||
-        !pm_find_targets(conversation, err))
-        return false;
-    if (conversation->target_count == 0)
-        return pm_fail_record(err,
-                              "%s: it writes none of the answers, so there is nothing to learn",
-                              conversation->chat->name);
-    return make_spans(conversation, err) && encode_spans(conversation, encoder, tokens, mask, err);
+    return check_has_answer(conversation, err) &&
+           (is_plain(conversation) ? make_plain_spans(conversation, err)
+                                   : render_spans(conversation, &counts->left_out, err)) &&
+           encode_spans(conversation, encoder, tokens, mask, err);
 }
 
 bool pm_conversation_encode_prompt(pm_conversation *conversation, pm_encoder *encoder,

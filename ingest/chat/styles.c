@@ -40,10 +40,12 @@ static const char after_turn[] =
     "{{- before + 'assistant' + after if add_generation_prompt else '' }}";
 
 static char *write_template(const pm_chat *chat, bool zephyr, const char *turn, pm_error *err) {
-    return pm_format(err, "%s{%%- set before, after, turn_end, closing = %s, %s %%}\n%s%s%s",
-                     chat->tokens[PM_CHAT_START] ? "{{ bos_token }}\n" : "",
-                     zephyr ? "'<|', '|>\\n', eos_token" : "'<|im_start|>', '\\n', '<|im_end|>'",
-                     chat->closing_id < 0 ? "''" : "eos_token", before_turn, turn, after_turn);
+    return pm_format(
+        err, "%s{%%- set before, after, turn_end, closing = '%s', '%.*s\\n', %s, %s %%}\n%s%s%s",
+        chat->tokens[PM_CHAT_START] ? "{{ bos_token }}\n" : "", chat->before_role,
+        (int)strcspn(chat->after_role, "\n"), chat->after_role,
+        zephyr ? "eos_token" : "'<|im_end|>'", chat->closing_id < 0 ? "''" : "eos_token",
+        before_turn, turn, after_turn);
 }
 
 static const char *spelling(const pm_chat_options *options, int32_t id) {
@@ -60,6 +62,8 @@ bool pm_fit_style(const pm_chat_options *options, pm_chat *chat, pm_error *err) 
     if (!options->bare && pm_tokenizer_find(options->tokenizer, turn_end) != end)
         chat->closing_id = end;
     chat->built_in = chat->ends_with_end_token = true;
+    chat->before_role = zephyr ? "<|" : "<|im_start|>";
+    chat->after_role = zephyr ? "|>\n" : "\n";
     chat->tokens[PM_CHAT_START] = options->bare ? NULL : spelling(options, options->start_token);
     chat->tokens[PM_CHAT_END] = spelling(options, end);
     (void)snprintf(chat->style, sizeof chat->style, "%s", options->choice);

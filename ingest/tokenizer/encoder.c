@@ -17,6 +17,7 @@ struct pm_encoder {
     pm_matcher *matcher;
     pm_rewrite_space spaces[PM_MOST_STEPS];
     pm_buffer joined, marks, token_bytes;
+    uint32_t *token_sizes; // by id, the bytes that a token covers; 0 until a mask has needed it
     pm_user_specials specials;
     pm_tokens *tokens; // those of the running call
     pm_buffer *mask;   // likewise, or NULL
@@ -40,7 +41,10 @@ pm_encoder *pm_encoder_new(const pm_tokenizer *tokenizer, pm_error *err) {
     encoder->merger.bpe = &tokenizer->bpe;
     encoder->cache = pm_word_cache_new(&encoder->merger, err);
     encoder->matcher = encoder->cache ? pm_matcher_new(err) : NULL;
-    if (encoder->matcher) return encoder;
+    if (encoder->matcher)
+        encoder->token_sizes =
+            pm_allocate((size_t)tokenizer->bpe.vocabulary->model_size, sizeof(uint32_t), err);
+    if (encoder->token_sizes) return encoder;
     pm_encoder_free(encoder);
     return NULL;
 }
@@ -58,6 +62,7 @@ void pm_encoder_free(pm_encoder *encoder) {
     free_scratch(encoder);
     pm_word_cache_free(encoder->cache);
     pm_matcher_free(encoder->matcher);
+    free(encoder->token_sizes);
     free(encoder);
 }
 
@@ -108,8 +113,8 @@ static bool append_mask(pm_encoder *encoder, uint8_t marks, pm_error *err) {
 }
 
 // Walks the piece along the tokens from `first` on, past any bytes that the model has no token for.
-static bool mask_piece(pm_encoder *encoder, const pm_text_piece *piece, size_t first,
-                       pm_error *err) {
+static bool mask_by_bytes(pm_encoder *encoder, const pm_text_piece *piece, size_t first,
+                          pm_error *err) {
     pm_buffer *bytes = &encoder->token_bytes;
     size_t position = 0, last = piece->size - 1;
     for (size_t i = first; i < encoder->tokens->count; i++) {
@@ -123,6 +128,32 @@ static bool mask_piece(pm_encoder *encoder, const pm_text_piece *piece, size_t f
         }
         if (!append_mask(encoder, marks, err)) return false;
     }
+    return true;
+}
+
+// Nearly always the tokens leave no byte out, and then their sizes alone place them.
+static bool mask_piece(pm_encoder *encoder, const pm_text_piece *piece, size_t first,
+                       pm_error *err) {
+    pm_buffer *mask = encoder->mask, *bytes = &encoder->token_bytes;
+    size_t count = encoder->tokens->count - first;
+    if (!pm_reserve(&mask->data, &mask->capacity, mask->size + count + 1, 1, err)) return false;
+    const int32_t *ids = encoder->tokens->ids + first;
+    const uint8_t *marks = piece->marks, *end = marks + piece->size;
+    uint32_t *sizes = encoder->token_sizes;
+    char *targets = mask->data + mask->size;
+    for (size_t i = 0; i < count; i++) {
+        if (!sizes[ids[i]]) {
+            if (!pm_bpe_token_bytes(&encoder->tokenizer->bpe, ids[i], bytes, err)) return false;
+            sizes[ids[i]] = (uint32_t)bytes->size;
+        }
+        uint8_t any = 0;
+        for (const uint8_t *next = PM_MIN(marks + sizes[ids[i]], end); marks < next; marks++)
+            any |= *marks;
+        targets[i] = (char)((any & PM_MARK_TARGET) != 0);
+    }
+    if (marks < end) return mask_by_bytes(encoder, piece, first, err);
+    mask->size += count;
+    mask->data[mask->size] = 0;
     return true;
 }
 

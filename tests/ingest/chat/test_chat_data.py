@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import random
 import subprocess
 
 import pytest
@@ -83,6 +84,26 @@ def test_sharegpt_function_calls_are_learned(pm):
     text, targets = one(pm, PLAIN, record)
     assert "[tools]tide" in text and "[tool]06:10" in text
     assert targets == ["tide day=1</s>", "At 06:10.</s>"]
+
+
+@pytest.mark.parametrize("style", ["chatml", "zephyr"])
+@pytest.mark.parametrize("options", ["", "--bare", "--add-token <|im_end|> --eos-token <|im_end|>"])
+def test_plain_turns_are_spelled_as_the_template_of_the_style_spells_them(pm, style, options):
+    draw = random.Random(2)
+    roles = ["user", "assistant", "system", "GPT", "tool", "</s>", "role", ""]
+    texts = ["", " a\n", "é", "</s>", "<|im_end|>", [{"type": "text", "text": "b"}]]
+
+    def turns():
+        for _ in range(draw.randint(0, 3)):
+            yield turn(draw.choice(roles), draw.choice(texts), weight=draw.randint(0, 1))
+
+    plain = [{"messages": [*turns(), ANSWER, *turns()]} for _ in range(200)]
+    # Any variable sends a conversation through the template.
+    rendered = [record | {"chat_template_kwargs": {"unread": 1}} for record in plain]
+    options = [*options.split(), "--add-token", "<|user|>", "--add-token", "<|role|>"]
+    one, other = (ingest_chats(pm, style, chats, *options).summary for chats in (plain, rendered))
+    for key in ["fingerprint", "special_spellings", "left_out_texts"]:
+        assert one[key] == other[key]
 
 
 @pytest.mark.parametrize("template", ["zephyr", PLAIN, TAGGED], ids=["zephyr", "plain", "tagged"])
