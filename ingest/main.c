@@ -58,8 +58,7 @@ static const pm_option options[] = {
     {"quotes", PM_OPTION_CHOICE, &quotes, .choices = pm_quotes_names,
      .help = "In a table, quotes enclose cells as in CSV, or are text (default: auto)."},
     {"encoding", PM_OPTION_TEXT, &settings.encoding, "NAME",
-     .help = "The encoding of the text, such as CP1252 (default: UTF-8, or what a byte-order mark "
-             "says)."},
+     .help = "The encoding of files with no byte-order mark, such as CP1252 (default: UTF-8)."},
     {"dedup", PM_OPTION_FLAG, &settings.dedup, .help = "Drop exact repeats of earlier documents."},
     {"on-error", PM_OPTION_CHOICE, &on_error, .choices = on_error_names,
      .help = "At a bad record: stop, or note it in the store and go on (default: fail)."},

@@ -151,8 +151,8 @@ static bool read_layer(pm_feed *feed, pm_stream *stream, layer self, pm_error *e
     feed->source_is_open = false;
     if (pm_is_parquet(head)) return pm_cut_parquet(feed, stream, err);
     if (pm_is_arrow(head)) return read_arrow(feed, stream, self, err);
-    const char *encoding = feed->settings->encoding;
-    return read_encoded(feed, stream, encoding ? encoding : pm_detect_encoding(head), self, err);
+    return read_encoded(feed, stream, pm_choose_encoding(head, feed->settings->encoding), self,
+                        err);
 }
 
 static bool read_input(pm_feed *feed, const pm_input *input, pm_error *err) {

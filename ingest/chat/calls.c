@@ -46,21 +46,27 @@ bool pm_read_sharegpt_call(pm_message_reader *self) {
     return true;
 }
 
+static bool read_member(pm_message_reader *self, const char *key, pm_datum *calls) {
+    return pm_read_embedded(self->conversation, self->tree, pm_given_member(self, self->node, key),
+                            pm_part_source(self, PM_PART_CALLS), calls, self->err);
+}
+
 bool pm_read_calls(pm_message_reader *self) {
-    pm_node *list = pm_given_member(self, self->node, "tool_calls");
-    pm_node *node = list ? list : pm_given_member(self, self->node, "function_call");
-    pm_datum calls;
-    if (!node) return true;
-    if (!pm_read_datum(self->conversation, self->tree, node, pm_part_source(self, PM_PART_CALLS),
-                       &calls, self->err) ||
-        (calls.kind == PM_DATUM_TEXT &&
-         !pm_parse_datum(self->conversation, calls, &calls, self->err)))
-        return false;
-    if (list && calls.kind == PM_DATUM_LIST) self->calls = calls;
-    if (!list && !wrap_calls(self, calls)) return false;
-    return self->calls.kind || pm_fail_record(self->err, "message %zu has %s", self->number,
-                                              list ? "\"tool_calls\" that are not a list"
-                                                   : "a \"function_call\" with no name");
+    pm_datum list, function;
+    if (!read_member(self, "tool_calls", &list)) return false;
+    // A template may tell an empty list from none.
+    if (list.kind == PM_DATUM_LIST && (list.size == 0 || !pm_datum_is_blank(list)))
+        self->calls = list;
+    if (!pm_datum_is_blank(list))
+        return self->calls.kind ||
+               pm_fail_record(self->err, "message %zu has \"tool_calls\" that are not a list",
+                              self->number);
+    if (!read_member(self, "function_call", &function)) return false;
+    if (pm_datum_is_blank(function)) return true;
+    return wrap_calls(self, function) &&
+           (self->calls.size > 0 ||
+            pm_fail_record(self->err, "message %zu has a \"function_call\" with no name",
+                           self->number));
 }
 
 // OpenAI writes a call's arguments as a string of JSON, and many templates want the object. Gives

@@ -96,6 +96,12 @@ bool pm_read_datum(pm_conversation *conversation, pm_json_tree *tree, pm_node *n
                    uint32_t source, pm_datum *datum, pm_error *err);
 // What a text spells in JSON, with the text's label; absent if it is not JSON.
 bool pm_parse_datum(pm_conversation *conversation, pm_datum text, pm_datum *datum, pm_error *err);
+// For a value that tables hold as a string of JSON. A string that is not JSON stays a text, and a
+// NULL node gives an absent datum.
+bool pm_read_embedded(pm_conversation *conversation, pm_json_tree *tree, pm_node *node,
+                      uint32_t source, pm_datum *datum, pm_error *err);
+// What tables put where a row has no value: null, NaN, white space, or lists and objects of those.
+bool pm_datum_is_blank(pm_datum value);
 
 // ---- render.c
 

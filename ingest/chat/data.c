@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdlib.h>
 
 #include "ingest/chat/conversation_private.h"
@@ -119,4 +120,35 @@ bool pm_parse_datum(pm_conversation *conversation, pm_datum text, pm_datum *datu
     if (!pm_json_tree_parse(tree, copy, text.size, &position, err)) return pm_is_record_fault(err);
     if (position + strspn(copy + position, " \t\r\n") < text.size) return true;
     return pm_read_datum(conversation, tree, tree->nodes, text.source, datum, err);
+}
+
+bool pm_datum_is_blank(pm_datum value) {
+    bool blank = true;
+    switch (value.kind) {
+    case PM_DATUM_TEXT:
+        for (size_t i = 0; blank && i < value.size; i++) blank = pm_json_is_space(value.text[i]);
+        return blank;
+    case PM_DATUM_LIST:
+        for (size_t i = 0; blank && i < value.size; i++) blank = pm_datum_is_blank(value.items[i]);
+        return blank;
+    case PM_DATUM_OBJECT:
+        for (size_t i = 0; blank && i < value.size; i++)
+            blank = pm_datum_is_blank(value.items[2 * i + 1]);
+        return blank;
+    case PM_DATUM_REAL:
+        return isnan(value.real);
+    default:
+        return value.kind <= PM_DATUM_NONE;
+    }
+}
+
+bool pm_read_embedded(pm_conversation *conversation, pm_json_tree *tree, pm_node *node,
+                      uint32_t source, pm_datum *datum, pm_error *err) {
+    pm_datum parsed = *datum = pm_datum_absent();
+    if (!node) return true;
+    if (!pm_read_datum(conversation, tree, node, source, datum, err) ||
+        (datum->kind == PM_DATUM_TEXT && !pm_parse_datum(conversation, *datum, &parsed, err)))
+        return false;
+    if (parsed.kind) *datum = parsed;
+    return true;
 }

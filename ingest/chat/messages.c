@@ -47,11 +47,13 @@ static pm_datum usual_role(pm_datum role, bool built_in) {
 static bool read_weight(pm_message_reader *self) {
     pm_node *node = either_member(self, self->node, "weight", "train");
     pm_datum weight;
-    if (!node) return true;
-    if (!pm_read_datum(self->conversation, self->tree, node, 0, &weight, self->err)) return false;
+    if (!pm_read_embedded(self->conversation, self->tree, node, 0, &weight, self->err))
+        return false;
+    if (pm_datum_is_blank(weight)) return true;
     double value = weight.kind == PM_DATUM_REAL ? weight.real : (double)weight.integer;
     if (weight.kind > PM_DATUM_REAL || (value != 0 && value != 1))
-        return pm_fail_record(self->err,
+        return !pm_datum_is(self->message.role, assistant) ||
+               pm_fail_record(self->err,
                               "the weight of message %zu is neither 0 nor 1, and a token is "
                               "either learned or not",
                               self->number);

@@ -56,16 +56,10 @@ static bool lacks(const pm_message *message, pm_message_part part) {
     return message->bytes[part] > 0 && message->rendered[part] == 0;
 }
 
-static bool is_blank(pm_datum text) {
-    size_t size = 0;
-    while (text.kind == PM_DATUM_TEXT && size < text.size && pm_json_is_space(text.text[size]))
-        size++;
-    return size == text.size;
-}
-
 static bool lacks_content(const pm_message *message) {
     return lacks(message, PM_PART_CONTENT) &&
-           !is_blank(pm_datum_member(message->forms[PM_FORM_TEXT], pm_datum_word("content")));
+           !pm_datum_is_blank(
+               pm_datum_member(message->forms[PM_FORM_TEXT], pm_datum_word("content")));
 }
 
 // Gives whether another form of the messages might lose less.

@@ -10,19 +10,14 @@ static bool is_reserved(pm_datum name) {
     return pm_datum_is(name, "messages") || pm_datum_is(name, "add_generation_prompt");
 }
 
-// Tables hold tools and keyword arguments as strings of JSON, since their keys vary. Absent if the
-// record has none.
+// Absent if the record has none.
 static bool read_structure(pm_conversation *conversation, pm_json_tree *tree, pm_node *record,
                            const char *key, pm_datum_kind kind, pm_datum *value, pm_error *err) {
     pm_node *node = pm_node_member(tree, record, pm_view_of(key));
     uint32_t source = kind == PM_DATUM_LIST ? PM_SOURCE_TOOLS : PM_SOURCE_VARIABLE;
-    *value = pm_datum_absent();
-    if (!node || node->type == PM_NODE_NULL || (node->type == PM_NODE_STRING && node->size == 0))
-        return true;
-    if (!pm_read_datum(conversation, tree, node, source, value, err) ||
-        (value->kind == PM_DATUM_TEXT && !pm_parse_datum(conversation, *value, value, err)))
-        return false;
-    return value->kind == kind || value->kind == PM_DATUM_NONE ||
+    if (!pm_read_embedded(conversation, tree, node, source, value, err)) return false;
+    if (value->kind != kind && pm_datum_is_blank(*value)) *value = pm_datum_absent();
+    return value->kind == kind || !value->kind ||
            pm_fail_record(err, "\"%s\" is neither %s nor a string that holds one in JSON", key,
                           kind == PM_DATUM_LIST ? "a list" : "an object");
 }
@@ -52,9 +47,9 @@ bool pm_conversation_read_record(pm_conversation *conversation, pm_json_tree *tr
     size_t keys = 0;
     for (pm_node *name = record + 1; name < pm_node_after(record); name = pm_node_after(name + 1))
         keys++;
-    if (!read_structure(conversation, tree, record, "tools", PM_DATUM_LIST, &tools, err) ||
-        !read_structure(conversation, tree, record, "chat_template_kwargs", PM_DATUM_OBJECT,
-                        &keywords, err) ||
+    if (!read_structure(conversation, tree, record, PM_TOOLS_FIELD, PM_DATUM_LIST, &tools, err) ||
+        !read_structure(conversation, tree, record, PM_KEYWORDS_FIELD, PM_DATUM_OBJECT, &keywords,
+                        err) ||
         !pm_members_start(conversation, variables, keys + keywords.size, err))
         return false;
     conversation->has_tools = tools.size > 0;

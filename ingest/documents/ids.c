@@ -9,7 +9,6 @@ typedef struct {
     const pm_json_tree *tree;
     const pm_tokens *tokens;
     uint8_t *marks;
-    bool has_boundaries;
     const char *name;     // of the companion that is being read
     const pm_node *items; // likewise
     size_t item_count;
@@ -91,35 +90,32 @@ static bool apply_attention(id_row *row, pm_error *err) {
             row->marks[i] |= PADDING;
             continue;
         }
-        if (last > 0 && number != last) {
-            row->marks[i] |= STARTS_DOCUMENT;
-            row->has_boundaries = true;
-        }
+        if (last > 0 && number != last) row->marks[i] |= STARTS_DOCUMENT;
         last = number;
     }
     return true;
 }
 
+// Positions may count padding that stands between tokens, or leave it out.
 static bool apply_positions(id_row *row, pm_error *err) {
     int64_t position = 0, last = -1;
-    row->has_boundaries = true;
-    for (size_t i = 0; i < row->item_count; i++) {
+    for (size_t i = 0, last_place = 0; i < row->item_count; i++) {
         if (row->marks[i] & PADDING) continue;
         if (!read_count(row, i, &position, err)) return false;
-        if (last >= 0 && position > last + 1)
+        if (last >= 0 && position - last > (int64_t)(i - last_place))
             return pm_fail_record(err,
                                   "item %zu of \"%s\" jumps from %lld to %lld. A position goes up "
                                   "by 1, or falls back where a document begins.",
                                   i + 1, row->name, (long long)last, (long long)position);
         if (position <= last) row->marks[i] |= STARTS_DOCUMENT;
         last = position;
+        last_place = i;
     }
     return true;
 }
 
 static bool apply_indices(id_row *row, pm_error *err) {
     int64_t index = 0, last = -1;
-    row->has_boundaries = true;
     for (size_t i = 0; i < row->item_count; i++) {
         if (row->marks[i] & PADDING) continue;
         if (!read_count(row, i, &index, err)) return false;
@@ -133,7 +129,6 @@ static bool apply_indices(id_row *row, pm_error *err) {
 static bool apply_lengths(id_row *row, pm_error *err) {
     size_t count = row->tokens->count, unpadded = 0, sum = 0;
     int64_t length = 0;
-    row->has_boundaries = true;
     for (size_t i = 0; i < count; i++) unpadded += !(row->marks[i] & PADDING);
     for (size_t i = 0; i < row->item_count && sum <= count; i++) {
         if (!read_count(row, i, &length, err)) return false;
@@ -165,8 +160,13 @@ static const struct {
     {"seq_lengths", apply_lengths},
 };
 
-static bool apply_companion(id_row *row, size_t which, const pm_node *list, pm_error *err) {
+static bool apply_companion(id_row *row, size_t which, pm_node *list, pm_error *err) {
     bool one_per_id = companions[which].apply != apply_lengths;
+    // A lone index or length describes the whole row, and is a key like any other that is not used.
+    if (list->type == PM_NODE_NUMBER && (!one_per_id || companions[which].apply == apply_indices)) {
+        list->used = false;
+        return true;
+    }
     row->name = companions[which].name;
     row->items = list + 1;
     row->item_count = list->nodes - 1;
@@ -192,9 +192,12 @@ static void drop_padding(pm_tokens *tokens, uint8_t *marks) {
 }
 
 // Packers give each document's first token the label -100, since nothing comes before it to predict
-// it from. That is no mask, so the label counts only where the second token has it too.
+// it from. That is no mask, so the label counts only where the second token has it too. A row of
+// one document keeps its labels as they are: version 0.1.0 did, and fingerprints depend on them.
 static void forgive_first_labels(uint8_t *marks, size_t count) {
-    for (size_t i = 0; i < count; i++) {
+    bool packed = false;
+    for (size_t i = 1; i < count; i++) packed |= marks[i] & STARTS_DOCUMENT;
+    for (size_t i = 0; packed && i < count; i++) {
         if (i > 0 && !(marks[i] & STARTS_DOCUMENT)) continue;
         if (i + 1 == count || (marks[i + 1] & (STARTS_DOCUMENT | UNLABELLED)) != UNLABELLED)
             marks[i] &= (uint8_t)~UNLABELLED;
@@ -214,7 +217,7 @@ bool pm_read_ids(pm_json_tree *tree, pm_node *record, pm_node *list, int32_t voc
             return false;
     }
     drop_padding(tokens, row.marks);
-    if (row.has_boundaries) forgive_first_labels(row.marks, tokens->count);
+    forgive_first_labels(row.marks, tokens->count);
     mask->size = starts->size = tokens->count;
     for (size_t i = 0; i < tokens->count; i++) {
         starts->data[i] = (char)(i > 0 && (row.marks[i] & STARTS_DOCUMENT));

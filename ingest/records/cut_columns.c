@@ -49,18 +49,38 @@ static bool select_wanted(pm_column_file *file, const pm_ingest_settings *settin
     return true;
 }
 
-// A template may read any key of the record, such as `tools`, but has no use for an image.
+static bool has_column(const pm_column_file *file, const char *name) {
+    for (size_t i = 0; i < file->column_count; i++) {
+        if (strcmp(file->columns[i].name, name) == 0) return true;
+    }
+    return false;
+}
+
+// Gives whether the file has conversations under one of the usual names.
+static bool select_usual_shapes(pm_column_file *file) {
+    bool found = has_column(file, PM_PROMPT_FIELD) && has_column(file, PM_COMPLETION_FIELD);
+    if (found) {
+        select_column(file, PM_PROMPT_FIELD, PM_COLUMN_AS_MESSAGES);
+        select_column(file, PM_COMPLETION_FIELD, PM_COLUMN_AS_MESSAGES);
+    }
+    found |= select_column(file, PM_SHAREGPT_FIELD, PM_COLUMN_AS_MESSAGES);
+    return select_column(file, PM_MESSAGES_FIELD, PM_COLUMN_AS_MESSAGES) || found;
+}
+
+// A template that is not built in may read any key of the record, but has no use for an image.
 static bool select_for_chat(pm_column_file *file, const pm_ingest_settings *settings,
                             pm_error *err) {
+    bool built_in = pm_chat_is_built_in(settings->chat_style);
     for (size_t i = 0; i < file->column_count; i++) {
-        if (file->columns[i].is_plain) file->columns[i].use = PM_COLUMN_AS_MESSAGES;
+        pm_file_column *column = &file->columns[i];
+        bool may_be_read = !built_in || strcmp(column->name, PM_TOOLS_FIELD) == 0 ||
+                           strcmp(column->name, PM_KEYWORDS_FIELD) == 0;
+        if (may_be_read && column->is_plain) column->use = PM_COLUMN_AS_MESSAGES;
     }
     select_column(file, PM_SYSTEM_FIELD, PM_COLUMN_AS_MESSAGES);
-    if (settings->fields.count + settings->prompt_fields.count == 0 &&
-        select_column(file, PM_SHAREGPT_FIELD, PM_COLUMN_AS_MESSAGES) &&
-        !select_column(file, PM_MESSAGES_FIELD, PM_COLUMN_AS_MESSAGES))
-        return true;
-    return select_wanted(file, settings, PM_COLUMN_AS_MESSAGES, err);
+    bool has_named_fields = settings->fields.count + settings->prompt_fields.count > 0;
+    return (!has_named_fields && select_usual_shapes(file)) ||
+           select_wanted(file, settings, PM_COLUMN_AS_MESSAGES, err);
 }
 
 static bool select_columns(pm_column_file *file, const pm_ingest_settings *settings,

@@ -89,14 +89,14 @@ static pm_record_format guess_format(const pm_ingest_settings *settings, pm_reco
     return named ? PM_FORMAT_TEXT : by_name;
 }
 
-// `.fa` also marks text in Persian.
+// `.fa` and `.fas` also mark text in Persian.
 static pm_record_format format_by_name(pm_view name, pm_view head) {
     pm_record_format format = pm_name_says_format(name);
     head = skip_spaces(head);
     bool begins_as_fasta = PM_STARTS(head, ">") || PM_STARTS(head, ";");
-    return format == PM_FORMAT_FASTA && !begins_as_fasta && pm_name_ends_with(name, ".fa")
-               ? PM_FORMAT_AUTO
-               : format;
+    bool may_be_persian = pm_name_ends_with(name, ".fa") || pm_name_ends_with(name, ".fas");
+    return format == PM_FORMAT_FASTA && !begins_as_fasta && may_be_persian ? PM_FORMAT_AUTO
+                                                                           : format;
 }
 
 static bool is_columnar(pm_record_format format) {

@@ -3,14 +3,22 @@
 #include <errno.h>
 #include <strings.h>
 
-enum { LONGEST_CHARACTER_BYTES = 16 };
+enum { LONGEST_CHARACTER_BYTES = 16, MARK_SAMPLE_BYTES = 512 };
 
-const char *pm_detect_encoding(pm_view head) {
+static const char *marked_encoding(pm_view head) {
     if (PM_STARTS(head, PM_BYTE_ORDER_MARK)) return "UTF-8";
     if (PM_STARTS(head, "\xFF\xFE\0\0")) return "UTF-32LE";
     if (PM_STARTS(head, "\0\0\xFE\xFF")) return "UTF-32BE";
     if (PM_STARTS(head, "\xFF\xFE")) return "UTF-16LE";
-    if (PM_STARTS(head, "\xFE\xFF")) return "UTF-16BE";
+    return PM_STARTS(head, "\xFE\xFF") ? "UTF-16BE" : NULL;
+}
+
+const char *pm_choose_encoding(pm_view head, const char *named) {
+    // UTF-16's marks are also two letters of Latin-1, but a text in that has no NUL.
+    bool is_sure = !named || PM_STARTS(head, PM_BYTE_ORDER_MARK) ||
+                   memchr(head.data, 0, PM_MIN(head.size, (size_t)MARK_SAMPLE_BYTES));
+    const char *marked = is_sure ? marked_encoding(head) : NULL;
+    if (marked || named) return marked ? marked : named;
     if (head.size < 8) return NULL;
     bool little = true, big = true;
     for (size_t i = 0; i < 8; i += 2) {

@@ -5,8 +5,9 @@
 
 #include "ingest/sources/stream.h"
 
-// The encoding that a byte-order mark names, or that ASCII spelled in 16 bits gives away; or NULL.
-const char *pm_detect_encoding(pm_view head);
+// The encoding that a byte-order mark names; else `named`, which may be NULL; else the one that
+// ASCII spelled in 16 bits gives away; or NULL.
+const char *pm_choose_encoding(pm_view head, const char *named);
 bool pm_check_encoding(const char *encoding, pm_error *err); // whether iconv knows it
 
 // Converts to UTF-8. What is not valid in `encoding` becomes the byte FF, which is never valid in

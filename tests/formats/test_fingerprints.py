@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.ingest.stores import ingest, ingest_file, jsonl
+from tests.ingest.stores import ingest, ingest_file, jsonl, write
 
 COMMANDS = [
     ("udhr.jsonl", "254b005a966690dd5ea36cc7ec66f114"),
@@ -48,3 +48,62 @@ def test_real_corpora(pm, data, line, fingerprint):
 def test_ready_ids_and_spelled_markers(pm):
     store = ingest_file(pm, "in.jsonl", jsonl(RECORDS), "--tokenizer", "bytes")
     assert store.summary["fingerprint"] == "5a1db5502358857ed568d0cad698a30a"
+
+
+def fingerprints(pm, files, *options):
+    write(pm, files)
+    return {ingest(pm, name, *options).summary["fingerprint"] for name in files}
+
+
+def test_rows_of_one_document_keep_their_first_label(pm):
+    row = {"input_ids": [5, 6, 7], "labels": [-100, 6, 7]}
+    padded = {"input_ids": [5, 0, 6, 7], "labels": [-100, -100, 6, 7]}
+    padded["attention_mask"] = [1, 0, 1, 1]
+    rows = [
+        row | {"position_ids": [0, 1, 2]},
+        row | {"seq_idx": [4, 4, 4]},
+        row | {"seq_idx": 4},
+        row | {"seq_lengths": [3]},
+        row | {"seq_lengths": 3},
+        padded | {"position_ids": [0, 1, 1, 2]},
+        padded | {"position_ids": [0, 1, 2, 3]},
+    ]
+    files = {f"{i}.jsonl": jsonl([row]) for i, row in enumerate(rows)}
+    assert fingerprints(pm, files, "--vocab-size", 8) == {"f3602d965ca7c6c14d4604533bf2df29"}
+
+
+QUESTION, ANSWER = {"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "4"}
+EXCHANGE_FINGERPRINT = "72a6c5c756cd77b0d75dc8a4613dc25c"
+
+
+def test_blanks_where_a_table_has_no_calls_tools_or_weights(pm):
+    blanks = ["", " ", "null", [], {}, "{}", float("nan")]
+    blanks += [{"name": None, "arguments": ""}, [{"function": {"name": None}}]]
+    records = [
+        {"messages": [QUESTION, ANSWER | {key: blank}]}
+        for key in ["tool_calls", "function_call", "weight"]
+        for blank in blanks
+    ]
+    records += [
+        {"messages": [QUESTION, ANSWER], key: blank}
+        for key in ["tools", "chat_template_kwargs"]
+        for blank in blanks[:-1]
+    ]
+    records += [{"messages": [QUESTION | {"weight": 0.5}, ANSWER | {"weight": "1"}]}]
+    files = {"in.jsonl": jsonl(records)}
+    assert fingerprints(pm, files, "--chat", "chatml", "--dedup") == {EXCHANGE_FINGERPRINT}
+
+
+def test_a_column_that_the_chat_style_has_no_use_for(pm):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    table = arrow.table({"messages": [[QUESTION, ANSWER]], "notes": ["n"]})
+    parquet.write_table(table, pm.folder / "in.parquet", compression={"notes": "brotli"})
+    assert ingest(pm, "in.parquet", "--chat=chatml").summary["fingerprint"] == EXCHANGE_FINGERPRINT
+
+
+@pytest.mark.parametrize("named", ["CP1252", "UTF-8", "UTF-16BE"])
+def test_marked_files_among_those_of_a_named_encoding(pm, named):
+    marked = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
+    files = {f"{name}.txt": "\ufeffcafé".encode(name) for name in marked}
+    files |= {f"plain.{suffix}": "café".encode(named) for suffix in ["txt", "fa", "fas"]}
+    assert fingerprints(pm, files, "--encoding", named) == {"bee3d43dabe85dca1ff6f47d178cc663"}

@@ -197,8 +197,8 @@ def test_a_named_encoding(pm):
     assert "--encoding" in pm("ingest", "-o", "other.db", "in.csv").stdout
 
 
-def test_a_named_encoding_wins_over_a_byte_order_mark(pm):
-    for text in ["ÿþab", "þÿ", "ï»¿a"]:
+def test_a_named_encoding_wins_over_letters_that_look_like_a_mark(pm):
+    for text in ["ÿþab", "þÿ"]:
         store = ingest_file(pm, "in.txt", text.encode("latin1"), "--encoding", "latin1")
         assert store.texts() == [text]
     for name in ["UTF-16", "UTF-16LE"]:

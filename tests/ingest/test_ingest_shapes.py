@@ -123,11 +123,17 @@ def test_masks_and_boundaries_beside_ids(pm, beside, documents, masks):
         ({"seq_lengths": [2, 2]}, "does not add up"),
         ({"seq_lengths": [3, 10**17]}, "does not add up"),
         ({"seq_lengths": [[1], 2]}, "from 0 up"),
-        ({"seq_lengths": 3}, "not a list"),
+        ({"seq_lengths": "[1, 2]"}, "not a list"),
+        ({"seq_idx": "[0, 0, 1]"}, "not a list"),
     ],
 )
 def test_masks_and_boundaries_that_make_no_sense(pm, beside, words):
     assert words in refusal(pm, "in.jsonl", jsonl([{"input_ids": [5, 6, 7]} | beside]), *IDS)
+
+
+def with_targets(store):
+    """Nothing predicts a document's first token, whatever its mask says."""
+    return zip(store.documents(), (mask[1:] for mask in store.masks()), strict=True)
 
 
 def test_an_export_comes_back_as_it_went(pm):
@@ -141,10 +147,27 @@ def test_an_export_comes_back_as_it_went(pm):
     for name in ["out.db", "packs.db"]:
         pm("store", "export", name, "-o", "export.jsonl", "--force")
         again = ingest(pm, "export.jsonl", "--tokenizer", "bytes", output="again.db")
-        both = [sorted(zip(s.documents(), s.masks(), strict=True)) for s in (first, again)]
-        assert both[0] == both[1]
+        assert sorted(with_targets(again)) == sorted(with_targets(first))
         if name == "out.db":
-            assert again.summary["fingerprint"] == first.summary["fingerprint"]
+            pm("store", "export", "again.db", "-o", "again.jsonl")
+            exports = {(pm.folder / f).read_bytes() for f in ["export.jsonl", "again.jsonl"]}
+            assert len(exports) == 1
+
+
+def test_a_lone_index_or_length_is_a_key_that_is_not_used(pm):
+    content = jsonl([{"input_ids": [5, 6], "seq_idx": 7, "seq_lengths": 2}])
+    store = ingest_file(pm, "in.jsonl", content, *IDS)
+    assert store.summary["unused_keys"] == ["seq_idx", "seq_lengths"]
+
+
+def test_a_prompt_and_a_completion_as_columns_of_a_chat(pm):
+    question, answer = {"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "4"}
+    wanted = ingest_file(pm, "in.jsonl", jsonl([{"messages": [question, answer]}]), "--chat=chatml")
+    for prompt, completion in [("2+2?", "4"), ([question], [answer])]:
+        write_parquet(pm, "in.parquet", [{"prompt": prompt, "completion": completion, "id": 1}])
+        summary = ingest(pm, "in.parquet", "--chat=chatml").summary
+        assert summary["fingerprint"] == wanted.summary["fingerprint"]
+        assert summary["unused_keys"] == ["id"]
 
 
 def test_keys_that_are_not_used_are_listed(pm):
