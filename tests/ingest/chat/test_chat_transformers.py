@@ -83,12 +83,34 @@ def without_tags(template):
     )
 
 
+# Makers' tags that enclose more than the model writes: how such an answer opens, and a template of
+# TRL's own with the same rendering whose tags leave that out.
+WIDER_TAGS = {
+    "trl/laguna": (r"<assistant>\n(<think>.*?)?</think>", "trl/laguna_training"),
+    "trl/laguna_v2": (r"<assistant>\n(<think>.*?)?</think>", "trl/laguna_v2_training"),
+    "trl/laguna_v3": (r"<assistant></think>", "trl/laguna_v3_training"),
+    "trl/laguna_v4": (r"<assistant></?think>", "trl/laguna_v4_training"),
+    "trl/muse_spark": (r"<\|start\|>assistant", "trl/muse_spark_training"),
+    "trl/qwen3_6_v2": (r"<think>", "trl/qwen3_6_training"),
+    "trl/qwen3_8_v2": (r"<think>", "trl/qwen3_8_training"),
+    "trl/lfm2_2_5_v3": (r"<think>", "trl/olmo3_think_training"),
+}
+
+
+def without_prompt(name, case, answer):
+    if name not in WIDER_TAGS:
+        return answer
+    closed = name.startswith("trl/qwen") and case == "thinking turned off"
+    opening = r"<think>\n\n</think>" if closed else WIDER_TAGS[name][0]
+    return re.sub("^" + opening, "", answer, flags=re.DOTALL)
+
+
 def test_shipped_templates_give_the_text_and_the_mask_of_transformers(bytes_pm, render, shipped):
     rendered = untagged = 0
     for name, template in shipped.items():
         ours = results(bytes_pm, template)
-        # The other templates with tags are the vendors' own, and some mark the prompt as well.
-        found = results(bytes_pm, without_tags(template)) if name.endswith("_training") else None
+        compared = name.startswith("trl/") and GENERATION_TAG.search(template)
+        found = results(bytes_pm, without_tags(template)) if compared else None
         for case, record in CONVERSATIONS.items():
             theirs = render(template, record)
             assert (ours[case] is None) == (theirs is None), (name, case)
@@ -100,9 +122,26 @@ def test_shipped_templates_give_the_text_and_the_mask_of_transformers(bytes_pm, 
                 assert ours[case][1] == theirs[1], (name, case)
             if found:
                 untagged += 1
-                stripped = [[part.strip() for part in side[1]] for side in (found[case], theirs)]
-                assert stripped[0] == stripped[1], (name, case)
-    assert rendered > 1000 and untagged > 300
+                wanted = [without_prompt(name, case, part).strip() for part in theirs[1]]
+                assert [part.strip() for part in found[case][1]] == wanted, (name, case)
+    assert rendered > 1000 and untagged > 700
+
+
+@pytest.mark.parametrize("name", WIDER_TAGS)
+def test_wider_tags_cannot_be_told_from_the_rendering(render, shipped, name):
+    """Two templates write the same prompt and answer, and their tags disagree."""
+    messages = CONVERSATIONS["reasoning within the text"]["messages"]
+    seen = []
+    for template in (shipped[name], shipped[WIDER_TAGS[name][1]]):
+        prompt, _ = render(template, {"messages": messages[:1], "add_generation_prompt": True})
+        text, (answer,) = render(template, {"messages": messages})
+        if "lfm2" in name:  # OLMo has its own system turn and last token
+            prompt = prompt[prompt.index("<|im_start|>user") :]
+            text = text[text.index("<|im_start|>user") : text.index("06:10.")]
+        seen.append((prompt, text, answer[: answer.index("06:10.")].strip()))
+    wide, narrow = seen
+    assert wide[:2] == narrow[:2]
+    assert wide[2] != narrow[2] == without_prompt(name, "", wide[2]).strip()
 
 
 FAMILIES = [
