@@ -14,6 +14,7 @@ static pm_device *fail_without_cuda(pm_error *err) {
     return NULL;
 }
 #define pm_cuda_open(local_rank, err) ((void)(local_rank), fail_without_cuda(err))
+#define pm_cuda_borrow(stream, err) ((void)(stream), fail_without_cuda(err))
 #define pm_cuda_imagine(card, err) ((void)(card), fail_without_cuda(err))
 #define pm_cuda_has_gpu() false
 #endif
@@ -29,7 +30,7 @@ static bool is_gpu_job(void) {
 }
 
 pm_device *pm_device_open(pm_device_choice choice, int local_rank, pm_error *err) {
-    if (choice == PM_DEVICE_CPU) return pm_cpu_open(err);
+    if (choice == PM_DEVICE_CPU) return pm_cpu_open(false, err);
     pm_error why = {0};
     pm_device *gpu = pm_cuda_open(local_rank, &why);
     if (gpu) return gpu;
@@ -39,7 +40,11 @@ pm_device *pm_device_open(pm_device_choice choice, int local_rank, pm_error *err
     }
     fprintf(stderr, "WARNING: falling back to the CPU, which is far slower than a GPU: %s\n",
             why.message);
-    return pm_cpu_open(err);
+    return pm_cpu_open(false, err);
+}
+
+pm_device *pm_device_borrow(pm_device_choice choice, void *cuda_stream, pm_error *err) {
+    return choice == PM_DEVICE_CPU ? pm_cpu_open(true, err) : pm_cuda_borrow(cuda_stream, err);
 }
 
 pm_device *pm_device_imagine(const pm_card *card, pm_error *err) {

@@ -57,7 +57,7 @@ typedef struct {
 typedef struct {
     int64_t tokens, segments;
     const int32_t *offsets; // [segments + 1], rising strictly from 0 to `tokens`
-    const int32_t *ids;     // [tokens]
+    const int32_t *ids;     // [tokens]; NULL, as are the targets, if no embedding or loss will run
     const int32_t *targets; // [tokens], PM_NO_TARGET for none
 } pm_batch;
 
@@ -388,10 +388,12 @@ typedef struct {
 
     pm_mark (*mark)(pm_device *device);
     bool (*wait)(pm_device *device, pm_mark mark, pm_error *err);
+    bool (*is_sound)(pm_device *device, pm_error *err); // so far; it does not wait
     double (*seconds_between)(pm_device *device, pm_mark from, pm_mark to); // both waited for
     void (*phase)(pm_device *device, const char *name); // opens an NVTX range; NULL closes it
 
-    // The operators share `scratch_bytes` of device memory, which the caller provides.
+    // The operators share `scratch_bytes` of device memory, which the caller provides. `prepare`
+    // may be called again, and waits for nothing unless the limits have grown.
     size_t (*scratch_bytes)(const pm_device *device, const pm_limits *limits);
     size_t (*scan_saved_bytes)(const pm_device *device, int64_t tokens, int64_t channels);
     size_t (*ssd_saved_bytes)(const pm_device *device, int64_t tokens, const pm_ssd_shape *shape);
@@ -431,6 +433,8 @@ extern const char *const pm_device_choices[]; // for --device
 // `local_rank` picks among the GPUs, going round if there are fewer. PM_DEVICE_AUTO takes the CPU
 // only where there is no GPU, and says so on stderr; a GPU that is there and unusable is an error.
 pm_device *pm_device_open(pm_device_choice choice, int local_rank, pm_error *err);
+// For a guest in another program, which chooses the GPU and the stream, and owns OpenMP's threads.
+pm_device *pm_device_borrow(pm_device_choice choice, void *cuda_stream, pm_error *err);
 void pm_device_close(pm_device *device); // takes NULL
 
 // Waits for all that is queued.

@@ -132,6 +132,10 @@ static size_t scratch_bytes(const pm_device *device, const pm_limits *limits) {
     return PASS(scratch_bytes, limits);
 }
 
+static bool is_sound(pm_device *device, pm_error *err) {
+    return PASS(is_sound, err);
+}
+
 static size_t scan_saved_bytes(const pm_device *device, int64_t tokens, int64_t channels) {
     return PASS(scan_saved_bytes, tokens, channels);
 }
@@ -373,9 +377,9 @@ static void join(pm_device *device, const pm_join *op) {
 #define ENTRY(name, ...) name,
 // Without designators, so that the compiler names an entry that is missing here.
 static const pm_kernels profiled_kernels = {
-    close_device,       memory,        allocate,        release, copy,          zero,
-    set_mark,           wait_for_mark, seconds_between, phase,   scratch_bytes, scan_saved_bytes,
-    ssd_saved_bytes,    prepare,       load_batch,
+    close_device,       memory,          allocate, release,         copy,  zero,
+    set_mark,           wait_for_mark,   is_sound, seconds_between, phase, scratch_bytes,
+    scan_saved_bytes,   ssd_saved_bytes, prepare,  load_batch,
     PM_OPERATORS(ENTRY) // brings its own commas
 };
 

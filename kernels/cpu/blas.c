@@ -25,17 +25,20 @@ static bool check_room(int buffers, pm_error *err) {
 // it for many threads and then for one leaves a buffer ready for each of ours.
 static bool load(pm_blas *blas, pm_error *err) {
     __typeof__(openblas_get_parallel) *threading = NULL;
-    __typeof__(openblas_set_num_threads) *set_threads = NULL;
     const pm_symbol symbols[] = {{"cblas_sgemm", (void *)&blas->sgemm},
                                  {"openblas_get_parallel", (void *)&threading},
-                                 {"openblas_set_num_threads", (void *)&set_threads}};
+                                 {"openblas_get_num_threads", (void *)&blas->get_threads},
+                                 {"openblas_set_num_threads", (void *)&blas->set_threads}};
     const int threads = omp_get_max_threads();
     if (!check_room(threads + 1, err)) return false;
     if (!pm_load_library("libopenblas.so.0", PM_LIBRARY_PRIVATE, symbols, PM_COUNT(symbols), err))
         return pm_fail_at(err, "the CPU back end needs OpenBLAS, installed or on LD_LIBRARY_PATH");
-    if (threading() == OPENBLAS_OPENMP) set_threads(threads + 1);
-    set_threads(1);
-    omp_set_num_threads(threads); // which its OpenMP build has just changed
+    if (threading() == OPENBLAS_OPENMP) {
+        blas->set_threads(threads + 1);
+        blas->set_threads(1);
+        omp_set_num_threads(threads); // which that has just changed
+    }
+    if (threading() != OPENBLAS_THREAD) blas->get_threads = NULL;
     blas->takes_many_callers = threading() != OPENBLAS_SEQUENTIAL;
     return true;
 }

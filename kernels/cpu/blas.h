@@ -9,6 +9,9 @@
 
 typedef struct {
     __typeof__(cblas_sgemm) *sgemm;
+    __typeof__(openblas_set_num_threads) *set_threads;
+    // NULL unless it has threads of its own, which the program that hosts us may be using.
+    __typeof__(openblas_get_num_threads) *get_threads;
     bool takes_many_callers; // a sequential OpenBLAS may not be entered by two threads
 } pm_blas;
 

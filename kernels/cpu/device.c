@@ -87,11 +87,15 @@ static pm_mark set_mark(pm_device *device) {
     return cpu->marks++;
 }
 
-static bool wait_for_mark(pm_device *device, pm_mark mark, pm_error *err) {
-    (void)mark;
+static bool is_sound(pm_device *device, pm_error *err) {
     const pm_cpu *cpu = (pm_cpu *)device;
     if (cpu->failed) *err = cpu->failure;
     return !cpu->failed;
+}
+
+static bool wait_for_mark(pm_device *device, pm_mark mark, pm_error *err) {
+    (void)mark;
+    return is_sound(device, err);
 }
 
 static double seconds_between(pm_device *device, pm_mark from, pm_mark to) {
@@ -147,8 +151,10 @@ static void load_batch(pm_device *device, const pm_batch *batch) {
     pm_spinning_review(&cpu->spinning);
     cpu->tokens = batch->tokens;
     cpu->segments = batch->segments;
-    memcpy(cpu->ids, batch->ids, (size_t)batch->tokens * sizeof(int32_t));
-    memcpy(cpu->targets, batch->targets, (size_t)batch->tokens * sizeof(int32_t));
+    if (batch->ids) {
+        memcpy(cpu->ids, batch->ids, (size_t)batch->tokens * sizeof(int32_t));
+        memcpy(cpu->targets, batch->targets, (size_t)batch->tokens * sizeof(int32_t));
+    }
     for (int64_t i = 0; i < batch->segments; i++)
         for (int32_t token = batch->offsets[i]; token < batch->offsets[i + 1]; token++)
             cpu->positions[token] = token - batch->offsets[i];
@@ -164,6 +170,7 @@ static const pm_kernels cpu_kernels = {
     .zero = zero,
     .mark = set_mark,
     .wait = wait_for_mark,
+    .is_sound = is_sound,
     .seconds_between = seconds_between,
     .phase = ignore_phase,
     .scratch_bytes = scratch_bytes,
@@ -174,7 +181,7 @@ static const pm_kernels cpu_kernels = {
     PM_OPERATORS(ENTRY) // brings its own commas
 };
 
-pm_device *pm_cpu_open(pm_error *err) {
+pm_device *pm_cpu_open(bool borrowed, pm_error *err) {
     pm_cpu *cpu = pm_allocate(1, sizeof *cpu, err);
     if (!cpu) return NULL;
     if (!pm_blas_open(&cpu->blas, err)) {
@@ -182,6 +189,7 @@ pm_device *pm_cpu_open(pm_error *err) {
         return NULL;
     }
     cpu->device = (pm_device){.kernels = &cpu_kernels, .activation_bytes = sizeof(float)};
+    cpu->spinning.settled = borrowed;
     int threads = omp_get_max_threads();
     snprintf(cpu->device.name, sizeof cpu->device.name, "CPU, %d thread%s", threads,
              threads == 1 ? "" : "s");

@@ -25,6 +25,8 @@ void pm_cpu_matmul(pm_device *device, const pm_matmul *op) {
         if (*longer / 2 >= SMALLEST_SIDE)
             *longer = pm_round_up(pm_ceil_div(*longer, 2), PM_CPU_TILE);
     }
+    const int blas_threads = cpu->blas.get_threads ? cpu->blas.get_threads() : 1;
+    if (blas_threads > 1) cpu->blas.set_threads(1);
 #pragma omp parallel if (cpu->blas.takes_many_callers)
     {
         omp_set_num_threads(1); // for calls from inside this region only
@@ -34,4 +36,5 @@ void pm_cpu_matmul(pm_device *device, const pm_matmul *op) {
                 multiply_block(&cpu->blas, op, row, PM_MIN(rows, op->m - row), column,
                                PM_MIN(columns, op->n - column));
     }
+    if (blas_threads > 1) cpu->blas.set_threads(blas_threads);
 }

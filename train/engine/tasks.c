@@ -106,7 +106,6 @@ static pm_pass piece_pass(pm_engine *engine, const sweep *s, int64_t round) {
                                                  s->document->ids + piece.start,
                                                  s->document->targets + piece.start});
     pass.states = &engine->buffers.states;
-    pass.state_gradients = &engine->buffers.state_gradients;
     pass.relay.first = s->group.first;
     pass.relay.count = s->group.count;
     return pass;
@@ -127,6 +126,7 @@ static void train_sweep(pm_engine *engine, const sweep *s, bool ends_step) {
     engine->kernels->zero(engine->device, gradients->entering, s->flow_bytes);
     for (int64_t round = last; round >= 0; round--) {
         pm_pass pass = piece_pass(engine, s, round);
+        pass.state_gradients = gradients;
         pass.replay = round < last;
         // While a group still trades states, its ranks must not start on the gradients' sums.
         pass.ends_step = ends_step && round == 0 && s->group.count == 1;

@@ -4,6 +4,7 @@
 
 #include "common/memory.h"
 #include "train/engine/engine_private.h"
+#include "train/model/linear.h"
 
 pm_stored_weights pm_weights_from(const pm_engine *engine, int64_t offset) {
     const int64_t *counts = engine->totals.zone_counts;
@@ -25,16 +26,11 @@ static pm_weight *weight_of(pm_engine *engine, const pm_tensor *tensor) {
 
 static void bind(pm_engine *engine, const pm_tensor *tensor) {
     const pm_halves values = pm_weights_from(engine, tensor->offset).values;
-    const int64_t rows = tensor->spec.shape[0], inputs = tensor->count / rows;
     float *gradients = tensor->zone == PM_TRAINED ? engine->buffers.gradients : NULL;
     pm_weight *weight = weight_of(engine, tensor);
-    if (tensor->part != PM_ADDED_ROWS)
-        *weight = (pm_weight){.operand = {values.rounded, inputs},
-                              .outputs = rows,
-                              .inputs = inputs,
-                              .names = tensor->spec.products};
+    if (tensor->part != PM_ADDED_ROWS) *weight = pm_weight_of(&tensor->spec, values.rounded);
     weight->gradient = gradients ? gradients + tensor->offset : NULL;
-    weight->frozen_rows = weight->outputs - rows;
+    weight->frozen_rows = weight->outputs - tensor->spec.shape[0];
 
     if (tensor->role == PM_EMBEDDING && tensor->part == PM_BASE) engine->embedding_table = values;
     if (tensor->part == PM_ADDED_ROWS)

@@ -83,6 +83,7 @@ typedef struct {
     pm_weight weights[PM_BLOCK_TENSORS];
     void *arrays[PM_BLOCK_ARRAYS];
     pm_rows normed;       // the input
+    pm_rows output;       // for a block that runs alone, in place of the residual
     int64_t state_offset; // in a pm_flow
     float *decays;        // [recurrence_floats], kept while a document is spread
     pm_recompute redo;    // the arrays that this level shares are stale when backward starts
@@ -91,7 +92,7 @@ typedef struct {
     bool is_last;
 } pm_block;
 
-// All blocks' states going forward, or their gradients going back.
+// All blocks' states going forward, or their gradients going back. NULL is as in pm_carry.
 typedef struct {
     float *entering, *leaving;
 } pm_flow;
@@ -110,8 +111,9 @@ typedef struct {
     const pm_model *model;
     pm_batch batch;
     enum { PM_FOR_STATES, PM_FOR_OUTPUT, PM_FOR_GRADIENTS } purpose;
-    float *residual;                         // [tokens, width]; in backward, its gradient
-    const pm_flow *states, *state_gradients; // NULL unless the batch is one piece of a document
+    float *residual;                // [tokens, width]; in backward, its gradient
+    const pm_flow *states;          // NULL unless the batch is one piece of a document
+    const pm_flow *state_gradients; // likewise, and unless this trip goes back too
     pm_relay relay;
     // In generation, the batch follows this many tokens in each block's cache, and is added to
     // them.

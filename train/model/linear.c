@@ -1,5 +1,15 @@
 #include "train/model/linear.h"
 
+#include "common/memory.h"
+
+pm_weight pm_weight_of(const pm_tensor_spec *spec, void *values) {
+    const int64_t inputs = PM_MAX(spec->shape[1], 1) * PM_MAX(spec->shape[2], 1);
+    return (pm_weight){.operand = {values, inputs},
+                       .outputs = spec->shape[0],
+                       .inputs = inputs,
+                       .names = spec->products};
+}
+
 pm_linear pm_linear_of(const pm_pass *pass, const pm_weight *weight, pm_rows x) {
     return pm_linear_of_part(pass, weight, x, 0, pass->batch.tokens);
 }
@@ -80,7 +90,10 @@ void pm_linear_into_residual(const pm_linear *linear, const pm_block *block) {
     const pm_pass *pass = linear->pass;
     if (pass->purpose == PM_FOR_STATES && block->is_last) return;
     const int64_t width = pass->model->width;
-    forward(linear, (target){{pass->residual + linear->first * width, width}, true, true});
+    if (block->output.data)
+        pm_linear_forward(linear, pm_rows_at(pass->device, block->output, linear->first, 0));
+    else
+        forward(linear, (target){{pass->residual + linear->first * width, width}, true, true});
 }
 
 const pm_matmul *pm_linear_after_operator(const pm_linear *linear, pm_rows y, pm_matmul *product) {

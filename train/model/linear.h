@@ -4,6 +4,9 @@
 
 #include "train/model/block.h"
 
+// With no gradient or adapter yet.
+pm_weight pm_weight_of(const pm_tensor_spec *spec, void *values);
+
 // One use of a weight [outputs, inputs], on all the pass's tokens unless it says otherwise.
 typedef struct {
     const pm_pass *pass;

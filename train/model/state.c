@@ -23,17 +23,21 @@ static bool is_spread(const pm_pass *pass) {
     return pass->relay.count > 1;
 }
 
+static float *part_of(float *all, pm_state_part part) {
+    return all ? all + part.offset : NULL;
+}
+
 static pm_flow flow_of(const pm_pass *pass, pm_state_part part, pm_direction direction) {
     const pm_flow *all = direction == PM_FORWARD ? pass->states : pass->state_gradients;
-    return all ? (pm_flow){all->entering + part.offset, all->leaving + part.offset} : (pm_flow){0};
+    return all ? (pm_flow){part_of(all->entering, part), part_of(all->leaving, part)}
+               : (pm_flow){0};
 }
 
 // A spread document's leaving states come from the relay, and none is wanted of a piece that only
 // goes forward in order to go back. Gradients enter a piece at its end and leave at its start.
 pm_carry pm_carry_of(const pm_pass *pass, pm_state_part part, pm_direction direction) {
     pm_flow flow = flow_of(pass, part, direction);
-    if (is_spread(pass) || (direction == PM_FORWARD && pass->purpose == PM_FOR_GRADIENTS))
-        flow.leaving = NULL;
+    if (is_spread(pass) || (direction == PM_FORWARD && pass->state_gradients)) flow.leaving = NULL;
     if (direction == PM_FORWARD) return (pm_carry){.in = flow.entering, .out = flow.leaving};
     return (pm_carry){.in = flow.leaving, .out = flow.entering};
 }

@@ -7,19 +7,17 @@
 namespace {
 
 struct Arrays {
-    int32_t *ids, *targets, *by_id;
     uint8_t *reach;
     Piece *cut_pieces, *pieces, *ssd_cut_pieces, *ssd_pieces;
     Chunk *chunks;
     Span *spans;
-    Strip *totals, *strips; // last, so that the copy can stop after those in use
+    // Last, so that the copy can stop before these, or after the strips in use.
+    int32_t *ids, *targets, *by_id;
+    Strip *totals, *strips;
 };
 
 Arrays carve(Carver &carver, const pm_limits &limits, int64_t tokens, int64_t segments) {
     Arrays arrays;
-    arrays.ids = carver.take<int32_t>(tokens);
-    arrays.targets = carver.take<int32_t>(tokens);
-    arrays.by_id = carver.take<int32_t>(tokens);
     arrays.reach = carver.take<uint8_t>(tokens + REACH_PADDING);
     arrays.cut_pieces = carver.take<Piece>(most_cut_pieces(tokens));
     arrays.pieces = carver.take<Piece>(segments + most_cut_pieces(tokens));
@@ -28,6 +26,9 @@ Arrays carve(Carver &carver, const pm_limits &limits, int64_t tokens, int64_t se
     arrays.ssd_pieces = carver.take<Piece>(chunks);
     arrays.chunks = carver.take<Chunk>(chunks);
     arrays.spans = carver.take<Span>(limits.attention_heads ? most_spans(tokens, segments) : 0);
+    arrays.ids = carver.take<int32_t>(tokens);
+    arrays.targets = carver.take<int32_t>(tokens);
+    arrays.by_id = carver.take<int32_t>(tokens);
     arrays.totals = carver.take<Strip>(most_partial_rows(tokens));
     arrays.strips = carver.take<Strip>(tokens);
     return arrays;
@@ -48,11 +49,17 @@ size_t batch_bytes(const pm_limits &limits) {
     return counter.bytes;
 }
 
-bool open_staging(Device &device, char *on_device, pm_error *err) {
+bool fit_staging(Device &device, char *on_device, pm_error *err) {
     Staging &staging = device.staging;
+    const size_t needed = batch_bytes(device.limits);
     staging.on_device = on_device;
-    staging.slot_bytes = batch_bytes(device.limits);
-    staging.spare = static_cast<int32_t *>(pm_allocate(device.limits.tokens, sizeof(int32_t), err));
+    if (staging.slots && needed <= staging.slot_bytes) return true;
+    const size_t bytes = PM_MAX(needed, 2 * staging.slot_bytes);
+    check(device, cudaStreamSynchronize(device.stream), "running");
+    close_staging(staging);
+    staging.on_device = on_device;
+    staging.slot_bytes = bytes;
+    staging.spare = static_cast<int32_t *>(pm_allocate(bytes, 1, err));
     if (!staging.spare) return false;
     staging.slots = static_cast<char *>(device.kernels->allocate(
         &device, PM_PINNED_MEMORY, Staging::SLOTS * staging.slot_bytes, err));
@@ -98,16 +105,18 @@ void load_batch(pm_device *base, const pm_batch *from) {
     batch.strips = there.strips;
     batch.totals = there.totals;
 
-    memcpy(here.ids, from->ids, from->tokens * sizeof(int32_t));
-    memcpy(here.targets, from->targets, from->tokens * sizeof(int32_t));
     write_reach(*from, here.reach);
     plan_pieces(device, *from, here.pieces, here.cut_pieces, batch);
     if (device.limits.ssd.heads > 0)
         plan_ssd(device, *from, here.chunks, here.ssd_pieces, here.ssd_cut_pieces, batch);
     if (device.limits.attention_heads > 0) plan_spans(*from, here.spans, batch);
-    plan_strips(*from, here.by_id, staging.spare, here.strips, here.totals, batch);
-
-    const size_t used_bytes = reinterpret_cast<char *>(here.strips + batch.strip_count) - host.base;
-    device.kernels->copy(base, remote.base, host.base, used_bytes);
+    void *end = here.ids;
+    if (from->ids) {
+        memcpy(here.ids, from->ids, from->tokens * sizeof(int32_t));
+        memcpy(here.targets, from->targets, from->tokens * sizeof(int32_t));
+        plan_strips(*from, here.by_id, staging.spare, here.strips, here.totals, batch);
+        end = here.strips + batch.strip_count;
+    }
+    device.kernels->copy(base, remote.base, host.base, static_cast<char *>(end) - host.base);
     check(device, cudaEventRecord(staging.copied[slot], device.stream), "sending a micro-batch");
 }

@@ -80,13 +80,13 @@ struct Staging {
     cudaEvent_t copied[SLOTS];
     int next;
     char *on_device;
-    int32_t *spare; // for sorting
+    int32_t *spare; // for sorting; as large as a slot
 };
 
 struct Device;
 
 size_t batch_bytes(const pm_limits &limits);
-bool open_staging(Device &device, char *on_device, pm_error *err);
+bool fit_staging(Device &device, char *on_device, pm_error *err); // to the device's limits
 void close_staging(Staging &staging);
 
 // Each fills host arrays and sets the counts in `batch`.

@@ -28,20 +28,21 @@ namespace {
 constexpr int OLDEST_ARCHITECTURE = 80;
 constexpr int64_t MAX_TOKENS = 1 << 28; // kernels count tokens, though not elements, in 32 bits
 
-bool report(const Device &device, pm_error *err) {
+bool is_sound(pm_device *base, pm_error *err) {
+    const Device &device = cuda_device(base);
     if (device.failed) *err = device.failure;
     return !device.failed;
 }
 
 void close_device(pm_device *base) {
     Device &device = cuda_device(base);
-    if (device.stream) cudaStreamSynchronize(device.stream);
+    cudaStreamSynchronize(device.stream);
     close_products(device.products);
     close_staging(device.staging);
     cudaFree(device.next_turn);
     for (cudaEvent_t event : device.marks)
         if (event) cudaEventDestroy(event);
-    if (device.stream) cudaStreamDestroy(device.stream);
+    if (device.owns_stream) cudaStreamDestroy(device.stream);
     free(&device);
 }
 
@@ -96,7 +97,7 @@ pm_mark mark(pm_device *base) {
 bool wait(pm_device *base, pm_mark mark, pm_error *err) {
     Device &device = cuda_device(base);
     if (!device.failed) check(device, cudaEventSynchronize(event_of(device, mark)), "running");
-    return report(device, err);
+    return is_sound(base, err);
 }
 
 double seconds_between(pm_device *base, pm_mark from, pm_mark to) {
@@ -135,11 +136,9 @@ bool prepare(pm_device *base, const pm_limits *limits, void *scratch, pm_error *
     if (limits->tokens > MAX_TOKENS)
         return pm_fail(err, "a micro-batch holds at most %s tokens. Lower --micro-tokens.",
                        pm_show_count(MAX_TOKENS).text);
-    check(device, cudaStreamSynchronize(device.stream), "running");
-    close_staging(device.staging);
     device.limits = *limits;
     device.work = static_cast<char *>(scratch) + batch_bytes(*limits);
-    return open_staging(device, static_cast<char *>(scratch), err) && report(device, err);
+    return fit_staging(device, static_cast<char *>(scratch), err) && is_sound(base, err);
 }
 
 #define ENTRY(name, ...) .name = name,
@@ -152,6 +151,7 @@ const pm_kernels KERNELS = {
     .zero = zero,
     .mark = mark,
     .wait = wait,
+    .is_sound = is_sound,
     .seconds_between = seconds_between,
     .phase = phase,
     .scratch_bytes = scratch_bytes,
@@ -178,6 +178,8 @@ bool fail_for_driver(pm_error *err) {
                    CUDART_VERSION % 1000 / 10);
 }
 
+constexpr int CURRENT_GPU = -1;
+
 bool choose_gpu(int local_rank, cudaDeviceProp *properties, pm_error *err) {
     int count = 0;
     cudaError_t status = cudaGetDeviceCount(&count);
@@ -187,8 +189,10 @@ bool choose_gpu(int local_rank, cudaDeviceProp *properties, pm_error *err) {
         return fail_for_driver(err) ||
                pm_fail(err, "%s. Update the driver, or build with an older toolkit.", err->message);
     if (status == cudaSuccess && count == 0) status = cudaErrorNoDevice;
-    if (status == cudaSuccess) status = cudaSetDevice(local_rank % count);
-    if (status == cudaSuccess) status = cudaGetDeviceProperties(properties, local_rank % count);
+    int gpu = local_rank % PM_MAX(count, 1);
+    if (status == cudaSuccess)
+        status = local_rank == CURRENT_GPU ? cudaGetDevice(&gpu) : cudaSetDevice(gpu);
+    if (status == cudaSuccess) status = cudaGetDeviceProperties(properties, gpu);
     if (status != cudaSuccess) return pm_fail(err, "CUDA says: %s.", cudaGetErrorString(status));
     return 10 * properties->major >= OLDEST_ARCHITECTURE ||
            pm_fail(err, "%s is sm_%d%d, and the kernels need sm_%d or newer.", properties->name,
@@ -228,9 +232,8 @@ void imagined_memory(pm_device *device, size_t *free_bytes, size_t *total_bytes)
     *free_bytes = *total_bytes - PM_MIN(*total_bytes, CONTEXT_BYTES);
 }
 
-} // namespace
-
-pm_device *pm_cuda_open(int local_rank, pm_error *err) {
+// The current GPU comes with the caller's stream.
+pm_device *open_gpu(int local_rank, cudaStream_t stream, pm_error *err) {
     cudaDeviceProp properties;
     if (!choose_gpu(local_rank, &properties, err) || !check_kernels_load(properties, err))
         return nullptr;
@@ -246,15 +249,27 @@ pm_device *pm_cuda_open(int local_rank, pm_error *err) {
     const bool older_code = properties.major >= 9 && !device->starts_early;
     device->shared_bytes_limit =
         older_code ? LEAST_SHARED_BYTES : properties.sharedMemPerBlockOptin;
-    check(*device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting");
-    device->cuda_stream = device->stream;
+    device->owns_stream =
+        local_rank != CURRENT_GPU &&
+        check(*device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "starting");
+    device->cuda_stream = device->stream = stream;
     check(*device, cudaMalloc(reinterpret_cast<void **>(&device->next_turn), sizeof(unsigned)),
           "starting");
     zero(device, device->next_turn, sizeof(unsigned));
-    if (report(*device, err)) device->products = open_products(err);
+    if (is_sound(device, err)) device->products = open_products(err);
     if (device->products) return device;
     close_device(device);
     return nullptr;
+}
+
+} // namespace
+
+pm_device *pm_cuda_open(int local_rank, pm_error *err) {
+    return open_gpu(local_rank, nullptr, err);
+}
+
+pm_device *pm_cuda_borrow(void *stream, pm_error *err) {
+    return open_gpu(CURRENT_GPU, static_cast<cudaStream_t>(stream), err);
 }
 
 pm_device *pm_cuda_imagine(const pm_card *card, pm_error *err) {

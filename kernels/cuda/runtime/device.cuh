@@ -11,6 +11,7 @@ struct Products;
 
 struct Device : pm_device {
     cudaStream_t stream; // every operator runs on it
+    bool owns_stream;
     int multiprocessors;
     int clusters;        // see count_clusters
     unsigned *next_turn; // on the GPU: the counter that start_group's clusters take tiles from

@@ -5,7 +5,7 @@ EMULATED_SOURCES := $(wildcard $(EMULATOR)/*.cc) \
   $(filter-out $(addprefix kernels/cuda/products/,cublas.cu matmul.cu group.cu), \
     $(call sources,kernels/cuda,*.cu))
 EMULATED_OBJECTS := $(patsubst %,$(BUILD)/obj/emulated/%.o,$(EMULATED_SOURCES) kernels/device.c)
-EMULATED_TESTS := $(filter tests/kernels/% tests/reference/%,$(TESTS)) $(EMULATOR)/test_opening.c
+EMULATED_TESTS := $(filter tests/kernels/% tests/library/% tests/reference/%,$(TESTS)) $(EMULATOR)/test_opening.c
 TEST_PROGRAMS += $(patsubst tests/%.c,$(BUILD)/tests/emulated/%,$(EMULATED_TESTS))
 
 # A GPU faults on a misaligned access, so the emulator traps it.

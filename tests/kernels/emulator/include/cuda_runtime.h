@@ -124,6 +124,7 @@ struct cudaFuncAttributes {};
         return cudaSuccess;                                                                        \
     }
 SUCCEEDS(cudaGetLastError)
+SUCCEEDS(cudaGetDevice)
 SUCCEEDS(cudaSetDevice)
 SUCCEEDS(cudaGetDeviceProperties)
 SUCCEEDS(cudaFuncSetAttribute)
