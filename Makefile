@@ -1,4 +1,5 @@
-# make          builds build/bin/pm-*, with CUDA if nvcc is found (CUDA=0 leaves it out)
+# make          builds build/bin/pm-* and build/lib/libpackmamba.so, with CUDA if nvcc is found
+#               (CUDA=0 leaves it out)
 # make demo     runs the three stages on this repository's text, or on CORPUS= with TOKENIZER=
 # make test     runs every test, or those whose path holds a word of ONLY=
 # make lint     checks layout, static analysis and which folder includes which
@@ -39,9 +40,10 @@ parallel_make = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 # ---- What there is to build
 
 MAINS := $(call sources,ingest pack train tools,main.c)
-LIBRARY := $(filter-out $(MAINS),$(call sources,common schema ingest pack kernels train tools,*.c))
+LIBRARY := $(filter-out $(MAINS),$(call sources,common schema ingest pack kernels train library tools,*.c))
 SQL := $(patsubst %,$(BUILD)/generated/%.inc,$(wildcard schema/*.sql))
 COMMANDS := $(foreach main,$(MAINS),$(call command,$(main)))
+SHARED_LIBRARY := $(BUILD)/lib/libpackmamba.so.1
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 
 # ---- Flags
@@ -53,7 +55,9 @@ BLAS_INCLUDE := $(wildcard /usr/include/$(MULTIARCH)/openblas-openmp /usr/includ
 
 PM_CPPFLAGS := -I. -I$(BUILD)/generated -D_GNU_SOURCE \
   $(addprefix -isystem ,$(DEPS)/include $(BLAS_INCLUDE))
-PM_CFLAGS := -std=c11 -Wall -Wextra $(WERROR) -pthread -fopenmp -fdebug-prefix-map="$$PWD"=.
+# The commands and the shared library are linked from the same objects.
+CODE_FLAGS := -fPIC -fvisibility=hidden
+PM_CFLAGS := -std=c11 -Wall -Wextra $(WERROR) $(CODE_FLAGS) -pthread -fopenmp -fdebug-prefix-map="$$PWD"=.
 PM_LDFLAGS := $(addprefix -L,$(DEPS)/lib $(BLAS_LIB)) -Wl,-rpath-link,$(DEPS)/lib -Wl,--as-needed
 PM_LDLIBS := -lsqlite3 -larchive -lxxhash -lpcre2-8 -lutf8proc -ljson-c -lz -lzstd -llzma -llz4 \
   -lbz2 -lisal -lsnappy -lm -ldl
@@ -66,7 +70,8 @@ CUDA_ROOT := $(abspath $(shell $(NVCC) --dryrun -E -x cu /dev/null 2>&1 | sed -n
 LIBRARY += $(call sources,kernels/cuda,*.cu)
 # The last architecture is also kept as PTX, which the driver compiles for newer GPUs. 90a is 90
 # with the instructions that no newer GPU has.
-PM_NVCCFLAGS := -DPM_CUDA_ROOT='"$(CUDA_ROOT)"' -O3 -std=c++17 -lineinfo -Xcompiler -Wall,-Wextra $(WERROR:%=-Xcompiler %) \
+PM_NVCCFLAGS := -DPM_CUDA_ROOT='"$(CUDA_ROOT)"' -O3 -std=c++17 -lineinfo \
+  $(addprefix -Xcompiler=,-Wall -Wextra $(WERROR) $(CODE_FLAGS)) \
   $(foreach arch,$(patsubst 90,90a,$(CUDA_ARCHS)),-gencode arch=compute_$(arch),code=sm_$(arch)) \
   $(foreach arch,$(lastword $(CUDA_ARCHS)),-gencode arch=compute_$(arch),code=compute_$(arch))
 # Only commands that call the CUDA back end take anything from this archive. cuBLASLt, NCCL and
@@ -85,7 +90,7 @@ COMPILE = $(CCACHE) $(CC) $(PM_CPPFLAGS) $(CPPFLAGS) $(PM_CFLAGS) $(CFLAGS)
 LINK = $(CC) $(PM_CFLAGS) $(CFLAGS) $(run_path) $(PM_LDFLAGS) $(LDFLAGS)
 
 # $(BUILD)/settings/NAME changes only when the variable NAME does, and so rebuilds what used it.
-C_SETTINGS := $(CC) $(PM_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
+C_SETTINGS := $(CC) $(PM_CPPFLAGS) $(CODE_FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
 CUDA_SETTINGS := $(NVCC) $(PM_NVCCFLAGS) $(NVCCFLAGS)
 $(BUILD)/settings/%: FORCE
 	@mkdir -p $(@D); value='$(subst ','\'',$($*))'; \
@@ -93,7 +98,7 @@ $(BUILD)/settings/%: FORCE
 
 # ---- Rules
 
-all: $(COMMANDS) $(EXAMPLES)
+all: $(COMMANDS) $(SHARED_LIBRARY) $(EXAMPLES)
 
 $(foreach main,$(MAINS),$(eval $(call command,$(main)): $(call objects,$(main))))
 $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/%.c.o
@@ -101,6 +106,12 @@ $(COMMANDS) $(EXAMPLES): $(BUILD)/libpackmamba.a
 	$(call say,link,$@)
 	@mkdir -p $(@D)
 	$(quiet)$(LINK) -o $@ $(filter %.o,$^) $< $(PM_LDLIBS) $(LDLIBS)
+
+# It exports only what packmamba.h declares, so its CUDA runtime meets no other.
+$(SHARED_LIBRARY): $(call objects,$(wildcard library/*.c)) $(BUILD)/libpackmamba.a
+	$(call say,link,$@)
+	$(quiet)$(LINK) -shared -Wl,-soname,$(@F),--exclude-libs,ALL -o $@ $^ $(PM_LDLIBS) $(LDLIBS)
+	@ln -sf $(@F) $(basename $@)
 
 $(BUILD)/libpackmamba.a: $(call objects,$(LIBRARY)) $(BUILD)/settings/LIBRARY
 $(BUILD)/%.a:

@@ -20,7 +20,7 @@ may_include() {
 
 search_sources() {
     grep -roE --include='*.[ch]' --include='*.cu' --include='*.cuh' "$1" \
-        common schema ingest pack kernels train tools || true
+        common schema ingest pack kernels train library tools || true
 }
 
 # Prints "FROM TO" for each include between two folders, cut off where their paths part. A folder
@@ -60,8 +60,9 @@ may_include ingest 'common|schema|ingest'
 may_include pack 'common|schema|pack'
 may_include kernels 'common|kernels'
 may_include train 'common|schema|kernels|train'
+may_include library 'common|kernels|train/model|library'
 may_include tools 'common|schema|ingest|pack|kernels|train|tools'
-refuse 'only schema/ speaks SQL' '<sqlite3' '^schema/' common ingest pack kernels train tools
+refuse 'only schema/ speaks SQL' '<sqlite3' '^schema/' common ingest pack kernels train library tools
 refuse 'only kernels/cuda/ sees CUDA' '<(cuda|cublas)' '^kernels/cuda/' \
-    common schema ingest pack kernels train tools
+    common schema ingest pack kernels train library tools
 exit $status

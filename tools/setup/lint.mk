@@ -1,6 +1,6 @@
 # Static checks. A stamp under $(BUILD)/lint marks each file that passed, so reruns are quick.
 
-FOLDERS := common schema ingest pack kernels train tools tests examples
+FOLDERS := common schema ingest pack kernels train library python tools tests examples
 C_FILES := $(call sources,$(FOLDERS),*.c)
 CUDA_FILES := $(call sources,$(FOLDERS),*.cu) $(call sources,$(FOLDERS),*.cc)
 FORMATTED := $(C_FILES) $(CUDA_FILES) $(foreach kind,h cuh,$(call sources,$(FOLDERS),*.$(kind)))
