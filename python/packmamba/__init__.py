@@ -1,0 +1,1 @@
+"""PackMamba's layers and pack stores, for PyTorch."""
