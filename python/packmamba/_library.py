@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_bool, c_char, c_char_p, c_double, c_int, c_int64, c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ._files import installed
 
@@ -95,7 +95,8 @@ class Layer:
             else _call("open_cuda", _Shape(*shape), stream)
         )
         # At exit, CUDA may be gone already.
-        weakref.finalize(self, _load().packmamba_close, self._handle).atexit = False
+        closing: Any = weakref.finalize(self, _load().packmamba_close, self._handle)
+        closing.atexit = False
         self._lock = threading.Lock()
         tensors = (_Tensor * MOST_TENSORS)()
         count = _load().packmamba_tensors(self._handle, tensors)
