@@ -41,6 +41,10 @@ typedef struct {
     char *key, *value;
 } pm_run_setting;
 
+// A step's number ends this key, whose value is the precision from that step on. Before the first
+// such key it is bf16. They are dropped with their steps.
+#define PM_RUN_PRECISION_KEY "precision_from_step_"
+
 // Any part may be empty. Owns its arrays and strings.
 typedef struct {
     pm_run_setting *settings;         // by key

@@ -104,6 +104,10 @@ static bool put_operator(pm_database *database, const pm_run_operator *row, pm_e
 }
 
 // The schema runs again, to add the tables that an earlier release lacked.
+#define DROP_PRECISIONS                                                                            \
+    "DELETE FROM meta WHERE key GLOB '" PM_RUN_PRECISION_KEY "*' AND "                             \
+    "CAST(replace(key, '" PM_RUN_PRECISION_KEY "', '') AS INTEGER) > ?"
+
 static bool commit_rows(pm_database *database, int64_t keep_through, const pm_run_record *rows,
                         pm_error *err) {
     const pm_value *last = PM_VALUES(pm_int(keep_through));
@@ -112,6 +116,7 @@ static bool commit_rows(pm_database *database, int64_t keep_through, const pm_ru
               run(database, "DELETE FROM steps WHERE step > ?", last, err) &&
               run(database, "DELETE FROM evals WHERE step > ?", last, err) &&
               run(database, "DELETE FROM source_evals WHERE step > ?", last, err) &&
+              run(database, DROP_PRECISIONS, last, err) &&
               (rows->operator_count == 0 || run(database, "DELETE FROM profile", NULL, err));
     for (size_t i = 0; ok && i < rows->setting_count; i++)
         ok = pm_meta_put(database, rows->settings[i].key, pm_text(rows->settings[i].value), err);

@@ -8,6 +8,7 @@
 #include "common/progress.h"
 #include "common/signals.h"
 #include "train/engine/engine.h"
+#include "train/engine/precision.h"
 #include "train/hub/formats/numbers.h"
 #include "train/ranks/agreement.h"
 #include "train/run/schedule.h"
@@ -87,6 +88,10 @@ static const pm_option option_table[] = {
 
     {"device", PM_OPTION_CHOICE, &asked.device, NULL,
      "Where to train (default: auto, the GPU if there is one).", .choices = pm_device_choices},
+    {"precision", PM_OPTION_CHOICE, &asked.precision, NULL,
+     "Of the large products in training; fp8 needs an H100 or H200, and a resume may change it "
+     "(default: the checkpoint's, or bf16).",
+     .choices = pm_precision_choices},
     {"micro-tokens", PM_OPTION_INT, &asked.micro_tokens, "N",
      "Tokens on a device at once; changes results only by rounding (default: chosen to fit).",
      .min = 1, .max = INT32_MAX},

@@ -12,6 +12,7 @@
 #include "tools/bench/simulate.h"
 #include "tools/bench/summaries.h"
 #include "train/engine/engine.h"
+#include "train/engine/precision.h"
 
 enum {
     ONE_DOCUMENT = -1,
@@ -161,7 +162,8 @@ static bool calibrate(session *s, pm_error *err) {
     s->options.model = s->calibration.model;
     s->options.step_tokens =
         PM_MAX(s->options.micro_tokens, s->device->is_gpu ? GPU_STEP_TOKENS : CPU_STEP_TOKENS);
-    s->calibration.costs = s->built_in = pm_costs_of(&s->options.model, s->device->is_gpu);
+    s->calibration.costs = s->built_in =
+        (s->options.fp8 ? pm_fp8_costs_of : pm_costs_of)(&s->options.model, s->device->is_gpu);
     if (!pm_plan_memory(s->device, &s->options, &s->plan, err) || !observe_all(s, err) ||
         !pm_time_summaries(s->device, &s->options.model, s->plan.micro_tokens,
                            &s->calibration.costs.spread_token, err))
@@ -190,10 +192,10 @@ static double worst_held_out_error(const session *s, pm_costs costs) {
 
 static void print_table(const session *s) {
     const pm_costs *costs = &s->calibration.costs;
-    printf("%s on %s, micro-batches of %s, recompute %s\n\n%-9s %9s %12s %13s\n",
+    printf("%s on %s, micro-batches of %s, recompute %s%s\n\n%-9s %9s %12s %13s\n",
            pm_model_choice_name(&s->calibration.choice), s->device->name,
            pm_show_count(s->plan.micro_tokens).text, pm_recompute_choices[s->plan.recompute],
-           "lengths", "tokens", "measured ms", "predicted ms");
+           s->options.fp8 ? ", fp8" : "", "lengths", "tokens", "measured ms", "predicted ms");
     for (size_t recipe = 0; recipe < RECIPES; recipe++)
         printf("%-9s %9s %12.2f %13.2f%s\n", name_of(recipe),
                pm_show_count(tokens_of(s, recipe)).text, 1e3 * s->seen[recipe].seconds,
@@ -233,6 +235,7 @@ static bool print_json(const session *s, pm_error *err) {
     pm_json_open_object(&writer, NULL);
     pm_json_put_text(&writer, "device", s->device->name);
     pm_json_put_text(&writer, "recompute", pm_recompute_choices[s->plan.recompute]);
+    pm_json_put_text(&writer, "precision", pm_precision_choices[s->options.fp8]);
     pm_put_calibration(&writer, &s->calibration);
     pm_json_put_real(&writer, "worst_held_out_error",
                      worst_held_out_error(s, s->calibration.costs));
@@ -246,7 +249,7 @@ static bool print_json(const session *s, pm_error *err) {
 
 int pm_bench_costs(int argc, char **argv) {
     session s = {.options.training = true, .repeats = 1};
-    int device = PM_DEVICE_AUTO, recompute = PM_RECOMPUTE_AUTO;
+    int device = PM_DEVICE_AUTO, recompute = PM_RECOMPUTE_AUTO, precision = PM_PRECISION_BF16;
     bool json = false;
     const pm_option options[] = {
         {"model", PM_OPTION_CHOICE, &s.calibration.choice.size,
@@ -257,6 +260,8 @@ int pm_bench_costs(int argc, char **argv) {
          "Tokens in a micro-batch (default: chosen to fit).", .min = 1, .max = 1 << 26},
         {"recompute", PM_OPTION_CHOICE, &recompute, .help = "As in pm-train (default: auto).",
          .choices = pm_recompute_choices},
+        {"precision", PM_OPTION_CHOICE, &precision, .help = "As in pm-train (default: bf16).",
+         .choices = pm_precision_choices},
         {"repeats", PM_OPTION_INT, &s.repeats, "N", "Times that each step is taken (default: 1).",
          .min = 1, .max = 1000},
         {"seed", PM_OPTION_INT, &s.seed, "N", "Chooses the lengths (default: 0).", .max = 1e15},
@@ -277,6 +282,7 @@ int pm_bench_costs(int argc, char **argv) {
     if (!pm_parse_options(&command, argc, argv, NULL, &status)) return status;
     pm_error err;
     s.options.recompute = (pm_recompute)recompute;
+    s.options.fp8 = precision == PM_PRECISION_FP8;
     if (!pm_check_model_choice(&s.calibration.choice, &err))
         return pm_print_error(command.name, &err);
     s.device = pm_device_open((pm_device_choice)device, 0, &err);

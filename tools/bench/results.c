@@ -75,6 +75,7 @@ static void open_trial(pm_json_writer *writer, const pm_trial *trial, int64_t mi
     pm_json_put_int(writer, "vocab_size", trial->model.vocabulary);
     pm_json_put_int(writer, "lora_rank", trial->model.lora.rank);
     pm_json_put_text(writer, "moments", trial->bf16_moments ? "bf16" : "fp32");
+    pm_json_put_text(writer, "precision", pm_precision_choices[trial->precision]);
     pm_json_put_text(writer, "mix", trial->workload->name);
     pm_json_put_text(writer, "mode", pm_mode_names[trial->mode]);
     pm_json_put_int(writer, "micro_tokens", micro_tokens);
@@ -128,14 +129,19 @@ static void print_trial(const pm_machine *machine, const pm_trial_result *result
     print_operators(machine, &result->profile);
 }
 
+static const char *precision_suffix(const pm_trial *trial) {
+    return trial->precision == PM_PRECISION_FP8 ? ", fp8" : "";
+}
+
 void pm_results_add_trial(pm_results *results, const pm_trial *trial,
                           const pm_trial_result *result) {
     char headline[512], by_data_sheet[64] = "";
     const double share = data_sheet_utilisation(results->machine, result);
     if (isfinite(share))
         snprintf(by_data_sheet, sizeof by_data_sheet, " (%.1f%% by the data sheet)", 100 * share);
-    snprintf(headline, sizeof headline, "%s, %s, %s: %s tokens/s, %.1f%% MFU%s", trial->model_name,
-             trial->workload->name, pm_mode_names[trial->mode],
+    snprintf(headline, sizeof headline, "%s, %s, %s%s: %s tokens/s, %.1f%% MFU%s",
+             trial->model_name, trial->workload->name, pm_mode_names[trial->mode],
+             precision_suffix(trial),
              pm_show_count(llround((double)result->tokens / result->seconds)).text,
              100 * utilisation(results->machine, result), by_data_sheet);
     if (results->json) {
@@ -148,8 +154,8 @@ void pm_results_add_trial(pm_results *results, const pm_trial *trial,
 }
 
 void pm_results_add_failure(pm_results *results, const pm_trial *trial, const pm_error *failure) {
-    pm_note("%s, %s, %s: %s", trial->model_name, trial->workload->name, pm_mode_names[trial->mode],
-            failure->message);
+    pm_note("%s, %s, %s%s: %s", trial->model_name, trial->workload->name,
+            pm_mode_names[trial->mode], precision_suffix(trial), failure->message);
     if (!results->json) return;
     open_trial(&results->writer, trial, trial->micro_tokens, trial->recompute);
     pm_json_put_text(&results->writer, "error", failure->message);

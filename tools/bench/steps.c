@@ -10,7 +10,8 @@
 enum { MOST_WORKLOADS = 2 * PM_MAX_LIST_ITEMS + 1 };
 
 typedef struct {
-    pm_list models, mixes, document_tokens, modes, micro_tokens, head_tokens, recomputes;
+    pm_list models, mixes, document_tokens, modes, micro_tokens, head_tokens, recomputes,
+        precisions;
     const char *store, *lora_targets;
     pm_workload_size size;
     pm_model_choice choice; // but for its size, which `models` lists
@@ -47,7 +48,8 @@ static bool parse_lists(suite *s, pm_error *err) {
            pm_parse_choices(&s->modes, "mode", pm_mode_names, err) &&
            pm_parse_numbers(&s->micro_tokens, "micro-tokens", 0, MOST_STEP_TOKENS, err) &&
            pm_parse_numbers(&s->head_tokens, "head-tokens", 0, MOST_STEP_TOKENS, err) &&
-           pm_parse_choices(&s->recomputes, "recompute", pm_recompute_choices, err);
+           pm_parse_choices(&s->recomputes, "recompute", pm_recompute_choices, err) &&
+           pm_parse_choices(&s->precisions, "precision", pm_precision_choices, err);
 }
 
 static bool fit_defaults(suite *s, bool is_gpu, pm_error *err) {
@@ -89,6 +91,7 @@ static bool find_trial(const suite *s, size_t index, pm_trial *trial, pm_error *
     *trial = (pm_trial){.memory_limit_bytes = s->memory_limit_bytes,
                         .breakdown = !s->no_breakdown,
                         .bf16_moments = s->moments == 1};
+    trial->precision = (pm_precision)s->precisions.items[next_digit(&index, s->precisions.count)];
     trial->head_tokens = s->head_tokens.items[next_digit(&index, s->head_tokens.count)];
     trial->micro_tokens = s->micro_tokens.items[next_digit(&index, s->micro_tokens.count)];
     trial->recompute = (pm_recompute)s->recomputes.items[next_digit(&index, s->recomputes.count)];
@@ -105,7 +108,7 @@ static bool find_trial(const suite *s, size_t index, pm_trial *trial, pm_error *
 // One that does not fit is no reason to lose the others.
 static bool run_trials(const suite *s, const pm_machine *machine, pm_error *err) {
     size_t count = s->models.count * s->workload_count * s->modes.count * s->recomputes.count *
-                   s->micro_tokens.count * s->head_tokens.count;
+                   s->micro_tokens.count * s->head_tokens.count * s->precisions.count;
     size_t failures = 0;
     pm_results results = pm_results_begin(machine, s->json);
     for (size_t index = 0; index < count; index++) {
@@ -138,6 +141,7 @@ int pm_bench_steps(int argc, char **argv) {
                .micro_tokens = {.text = "0"},
                .head_tokens = {.text = "0"},
                .recomputes = {.text = "auto"},
+               .precisions = {.text = "bf16"},
                .size = {.steps = 3}};
     const pm_option options[] = {
         {"model", PM_OPTION_TEXT, &s.models.text, "LIST",
@@ -155,6 +159,8 @@ int pm_bench_steps(int argc, char **argv) {
          .help = "The matrices that get adapters (default: all large projections)."},
         {"moments", PM_OPTION_CHOICE, &s.moments, .help = "AdamW's state (default: fp32).",
          .choices = moments},
+        {"precision", PM_OPTION_TEXT, &s.precisions.text, "LIST",
+         .help = "Of bf16 and fp8, for the large products (default: bf16)."},
         {"mix", PM_OPTION_TEXT, &s.mixes.text, "LIST",
          .help = "Of chat (8 to 1,024 tokens), paper (57 to 2,048), dense (all 2,048), long "
                  "(16K to 128K) and tail (1 to 1M) (default: paper)."},

@@ -151,6 +151,7 @@ bool pm_run_trial(const pm_machine *machine, const pm_trial *trial, pm_trial_res
         .model = trial->model,
         .training = true,
         .bf16_moments = trial->bf16_moments,
+        .fp8 = trial->precision == PM_PRECISION_FP8,
         .step_tokens = s.script.largest_step_tokens,
         .longest_document = s.script.longest_document,
         .micro_tokens = trial->micro_tokens,

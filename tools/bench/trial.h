@@ -3,6 +3,7 @@
 
 #include "tools/bench/machine.h"
 #include "tools/bench/script.h"
+#include "train/engine/precision.h"
 
 typedef struct {
     const char *model_name;
@@ -13,6 +14,7 @@ typedef struct {
     pm_recompute recompute;
     int64_t memory_limit_bytes;
     bool bf16_moments;
+    pm_precision precision;
     bool breakdown; // take the first step again, and time its operators
 } pm_trial;
 

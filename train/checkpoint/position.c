@@ -28,6 +28,10 @@ bool pm_position_write(const char *path, const pm_position *position, pm_error *
     pm_json_put_real(&writer, "first_loss", position->first_loss);
     pm_json_put_real(&writer, "loss", position->loss);
     pm_json_put_int(&writer, "warmup_steps", position->warmup_steps);
+    if (position->precision_step > 0) {
+        pm_json_put_text(&writer, "precision", pm_precision_choices[position->precision]);
+        pm_json_put_int(&writer, "precision_step", position->precision_step);
+    }
     pm_json_put_int(&writer, "micro_tokens", position->micro_tokens);
     pm_json_put_text(&writer, "recompute", pm_recompute_choices[position->recompute]);
     pm_json_put_int(&writer, "ranks", position->ranks);
@@ -58,6 +62,8 @@ bool pm_position_read(const char *path, pm_position *position, pm_error *err) {
         .first_loss = pm_json_real(saved, "first_loss", NAN),
         .loss = pm_json_real(saved, "loss", NAN),
         .warmup_steps = pm_json_int(saved, "warmup_steps", -1),
+        .precision = pm_precision_named(pm_json_text(saved, "precision", "")),
+        .precision_step = pm_json_int(saved, "precision_step", 0),
         .micro_tokens = pm_json_int(saved, "micro_tokens", -1),
         .recompute = recompute_named(pm_json_text(saved, "recompute", "")),
         .ranks = pm_json_int(saved, "ranks", 0),
@@ -66,7 +72,7 @@ bool pm_position_read(const char *path, pm_position *position, pm_error *err) {
     json_object_put(saved);
     if (is_count(position->step) && is_count(position->tokens) &&
         is_count(position->skipped_steps) && is_count(position->warmup_steps) &&
-        is_count(position->micro_tokens))
+        is_count(position->precision_step) && is_count(position->micro_tokens))
         return true;
     return pm_fail(err, "%s: a count is missing or out of range", path);
 }

@@ -7,12 +7,16 @@
 
 #include "common/json.h"
 #include "train/engine/engine.h"
+#include "train/engine/precision.h"
 
 typedef struct {
     uint64_t mark; // says which run this is of; 0 in the checkpoints of release 0.1.0
     int64_t step, tokens, skipped_steps;
     double first_loss, loss; // of the first and the latest step that had one; else NaN
     int64_t warmup_steps;    // stays as it is when the run is extended
+
+    pm_precision precision;
+    int64_t precision_step; // the first that was taken in it; 0 if every step was in bf16
 
     int64_t micro_tokens; // the memory plan, and what it was made for
     pm_recompute recompute;

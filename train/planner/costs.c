@@ -16,6 +16,11 @@ typedef struct {
 static const machine gpu = {770e12, 3e12, 60e-6, 15e-6, 50e9};
 static const machine cpu = {100e9, 20e9, 50e-6, 20e-6, 5e9};
 
+// How many times as fast a GPU's large products are in FP8, their quantizing included.
+static const double FP8_SPEEDUP = 1.6;
+
+static const double REPLAY_SHARE = 0.42; // of a token's time, its forward pass
+
 double pm_hop_seconds(const pm_model *model, double latency_seconds, double bytes_per_second) {
     double seconds = 0;
     for (int kind = 0; kind < model->kind_count; kind++) {
@@ -49,7 +54,26 @@ pm_costs pm_costs_of(const pm_model *model, bool is_gpu) {
         costs.pair += blocks * one.pair;
         costs.long_share = PM_MAX(costs.long_share, one.long_share);
     }
-    costs.replay_token = 0.42 * costs.token;
+    costs.replay_token = REPLAY_SHARE * costs.token;
+    return costs;
+}
+
+static double large_product_flops(const pm_model *model) {
+    double flops = 0;
+    for (int64_t index = 0, end = pm_model_tensor_count(model); index < end; index++) {
+        const pm_tensor tensor = pm_model_tensor(model, index);
+        if (tensor.role == PM_IN_BLOCK && tensor.part == PM_BASE && pm_is_matrix(&tensor.spec) &&
+            !tensor.spec.thin)
+            flops += (tensor.zone == PM_TRAINED ? 6 : 4) * (double)tensor.count;
+    }
+    return flops;
+}
+
+pm_costs pm_fp8_costs_of(const pm_model *model, bool is_gpu) {
+    pm_costs costs = pm_costs_of(model, is_gpu);
+    if (!is_gpu) return costs;
+    costs.token -= (1 - 1 / FP8_SPEEDUP) * large_product_flops(model) / gpu.flops_per_second;
+    costs.replay_token = REPLAY_SHARE * costs.token;
     return costs;
 }
 

@@ -33,6 +33,7 @@ pm_train_options pm_train_defaults(void) {
         .epsilon = PM_UNSET,
         .moments = PM_UNSET,
         .most_skipped = 5,
+        .precision = PM_UNSET,
         .keep = 3,
         .save_minutes = 30,
         .eval_every = PM_UNSET,

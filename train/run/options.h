@@ -40,7 +40,8 @@ typedef struct {
     int moments; // a pm_moments_choice
     int64_t most_skipped;
 
-    int device; // a pm_device_choice
+    int device;    // a pm_device_choice
+    int precision; // a pm_precision
     int64_t micro_tokens;
     int recompute; // a pm_recompute
     int64_t memory_limit_bytes;

@@ -94,6 +94,13 @@ static bool describe_inputs(const pm_trainer *trainer, pm_settings *settings, pm
     return ok;
 }
 
+static void describe_precision(const pm_position *position, pm_settings *settings) {
+    if (position->precision_step == 0) return;
+    char key[64];
+    (void)snprintf(key, sizeof key, PM_RUN_PRECISION_KEY "%" PRId64, position->precision_step);
+    pm_settings_add(settings, key, "%s", pm_precision_choices[position->precision]);
+}
+
 bool pm_trainer_describe(pm_trainer *trainer, pm_error *err) {
     const pm_train_options *options = trainer->options;
     const pm_train_summary *summary = &trainer->summary;
@@ -127,5 +134,6 @@ bool pm_trainer_describe(pm_trainer *trainer, pm_error *err) {
     };
     for (size_t i = 0; i < PM_COUNT(counts); i++)
         pm_settings_add_int(settings, counts[i].key, counts[i].value);
+    describe_precision(&trainer->position, settings);
     return describe_inputs(trainer, settings, err) && pm_settings_check(settings, err);
 }

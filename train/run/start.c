@@ -1,4 +1,5 @@
 // From the options to the position that a run starts at: all that --dry-run shares with training.
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -152,6 +153,25 @@ static void branch_off(pm_trainer *trainer, const pm_position *position) {
     pm_branch_note(&trainer->branch, trainer->options, &trainer->identity);
 }
 
+static void settle_precision(pm_trainer *trainer, const pm_start *start) {
+    const int asked = trainer->options->precision;
+    pm_position *position = &trainer->position;
+    if (start->kind == PM_START_UP_TO_DATE) position->precision = start->summary.precision;
+    if (asked == PM_UNSET || asked == (int)position->precision) return;
+    const char *present = pm_precision_choices[position->precision];
+    if (start->kind == PM_START_UP_TO_DATE || position->step == trainer->recipe.schedule.steps) {
+        pm_note("its last step was in %s, and none is left to take in %s. Ask for more steps, or "
+                "choose another --output.",
+                present, pm_precision_choices[asked]);
+        return;
+    }
+    position->precision = (pm_precision)asked;
+    position->precision_step = position->step + 1;
+    if (position->step > 0)
+        pm_note("changed: precision %s, from %s, starting with step %" PRId64,
+                pm_precision_choices[asked], present, position->precision_step);
+}
+
 bool pm_trainer_start(pm_trainer *trainer, pm_start *start, pm_error *err) {
     if (!agree_on_start(trainer, start, err)) return false;
     trainer->summary.best_step = start->best_step;
@@ -161,5 +181,6 @@ bool pm_trainer_start(pm_trainer *trainer, pm_start *start, pm_error *err) {
     if (start->kind == PM_START_BRANCHED) branch_off(trainer, &start->position);
     trainer->position.warmup_steps = trainer->recipe.schedule.warmup_steps;
     trainer->position.mark = start->mark;
+    settle_precision(trainer, start);
     return true;
 }

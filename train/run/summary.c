@@ -75,7 +75,7 @@ pm_train_summary pm_summary_empty(void) {
     return pm_summary_get(NULL);
 }
 
-void pm_summary_put(pm_json_writer *writer, const pm_train_summary *summary) {
+static void put_fields(pm_json_writer *writer, const pm_train_summary *summary) {
     for (const field *at = fields; at < fields + PM_COUNT(fields); at++) {
         const void *value = (const char *)summary + at->offset;
         const char *text = value;
@@ -85,8 +85,18 @@ void pm_summary_put(pm_json_writer *writer, const pm_train_summary *summary) {
     }
 }
 
+static void put_precision(pm_json_writer *writer, const pm_train_summary *summary) {
+    pm_json_put_text(writer, "precision", pm_precision_choices[summary->precision]);
+}
+
+void pm_summary_put(pm_json_writer *writer, const pm_train_summary *summary) {
+    put_fields(writer, summary);
+    if (summary->precision != PM_PRECISION_BF16) put_precision(writer, summary);
+}
+
 pm_train_summary pm_summary_get(json_object *object) {
-    pm_train_summary summary = {0};
+    pm_train_summary summary = {.precision =
+                                    pm_precision_named(pm_json_text(object, "precision", ""))};
     for (const field *at = fields; at < fields + PM_COUNT(fields); at++) {
         void *value = (char *)&summary + at->offset;
         if (at->kind == FIELD_INT) *(int64_t *)value = pm_json_int(object, at->key, 0);
@@ -129,8 +139,9 @@ void pm_summary_describe_plan(const pm_train_summary *summary,
         pm_show_count(summary->steps).text, pm_show_count(summary->epoch_steps).text,
         summary->batch_tokens, summary->rate, summary->warmup_steps);
     describe_data(summary, say);
-    say("device: %" PRId64 " x %s, --micro-tokens %" PRId64 " --recompute %s", summary->ranks,
-        summary->device, summary->micro_tokens, summary->recompute);
+    say("device: %" PRId64 " x %s, --micro-tokens %" PRId64 " --recompute %s%s", summary->ranks,
+        summary->device, summary->micro_tokens, summary->recompute,
+        summary->precision == PM_PRECISION_FP8 ? " --precision fp8" : "");
     say("memory: %s = parameters %s + optimizer %s + activations %s + scratch %s + context %s",
         show_bytes(summary->device_bytes).text, show_bytes(summary->parameter_bytes).text,
         show_bytes(summary->optimizer_bytes).text, show_bytes(summary->activation_bytes).text,
@@ -201,7 +212,8 @@ static bool print_json(const pm_train_summary *summary, pm_error *err) {
                      summary->status == PM_RUN_UP_TO_DATE ||
                          summary->status == PM_RUN_PLANNED_UP_TO_DATE);
     pm_json_put_bool(&writer, "dry_run", is_planned(summary));
-    pm_summary_put(&writer, summary);
+    put_fields(&writer, summary);
+    put_precision(&writer, summary);
     if (is_planned(summary)) put_stores(&writer, summary);
     pm_json_close_object(&writer);
     return pm_json_print(&writer, err);

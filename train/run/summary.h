@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "common/json.h"
+#include "train/engine/precision.h"
 
 typedef enum {
     PM_RUN_FINISHED,
@@ -25,6 +26,7 @@ typedef struct {
     double rate;
 
     char arch[32], device[96], recompute[16];
+    pm_precision precision; // of the last step
     int64_t ranks, micro_tokens;
     int64_t parameter_bytes, optimizer_bytes, activation_bytes, scratch_bytes, context_bytes;
     int64_t device_bytes, host_bytes;

@@ -18,6 +18,7 @@ static pm_engine_options requested_options(const pm_trainer *trainer) {
         .model = trainer->recipe.model,
         .training = true,
         .bf16_moments = trainer->options->moments == PM_MOMENTS_BF16,
+        .fp8 = trainer->position.precision == PM_PRECISION_FP8,
         .step_tokens =
             mixture->source_count > 1 ? step_tokens : PM_MIN(step_tokens, mixture->tokens),
         .longest_document = PM_MAX(mixture->longest_chain, longest_whole),
@@ -28,9 +29,12 @@ static pm_engine_options requested_options(const pm_trainer *trainer) {
     };
 }
 
+// Another precision has other needs of memory, and rounds differently anyway.
 static bool may_keep_plan(const pm_trainer *trainer, const pm_engine_options *asked) {
     const pm_position *saved = &trainer->position;
-    return saved->step > 0 && saved->ranks == pm_ranks_count(trainer->ranks) &&
+    return saved->step > 0 && saved->precision_step <= saved->step &&
+           (!asked->fp8 || trainer->device->has_fp8) &&
+           saved->ranks == pm_ranks_count(trainer->ranks) &&
            saved->on_gpu == trainer->device->is_gpu &&
            (asked->micro_tokens == 0 || asked->micro_tokens == saved->micro_tokens) &&
            (asked->recompute == PM_RECOMPUTE_AUTO || asked->recompute == saved->recompute);
@@ -93,6 +97,7 @@ static bool make_plan(pm_trainer *trainer, pm_engine_options *options, pm_error 
     summarize_recipe(&trainer->recipe, summary);
     summarize_memory(&plan, summary);
     summary->ranks = position->ranks;
+    summary->precision = position->precision;
     (void)snprintf(summary->device, sizeof summary->device, "%s", trainer->device->name);
     if (!pm_trainer_leads(trainer)) return true;
     pm_forecast_disk(trainer);
