@@ -9,6 +9,7 @@ typedef struct {
     double memory_bytes;
     int multiprocessors;
     double flops_per_second, memory_bytes_per_second, link_bytes_per_second;
+    bool has_fp8; // see pm_device
 } pm_card;
 
 extern const pm_card pm_cards[]; // ends with a NULL name

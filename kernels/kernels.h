@@ -11,6 +11,8 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "kernels/fp8.h"
+#include "kernels/rows.h"
 
 enum {
     PM_STATES = 16,
@@ -29,13 +31,6 @@ enum {
 };
 
 typedef struct pm_device pm_device;
-
-// A token-major matrix in the device's activation type: bf16 on a GPU, fp32 on the CPU.
-// Except in `matmul`, rows start on 16-byte boundaries.
-typedef struct {
-    void *data;
-    int64_t pitch; // elements from one row to the next
-} pm_rows;
 
 // fp32 values in two arrays, so that products need no second copy of the weights. Only a NaN's
 // payload is lost.
@@ -83,6 +78,10 @@ typedef struct {
     bool fp32_out;   // `out` is fp32 on every device
     bool accumulate; // add to `out`
     float scale;     // multiplies the product; left out, it is 1. A fused product has none.
+    // With `b_scale`, both operands are FP8, `b` is transposed, and there is no `scale`. Then
+    // either `a` has a scale for each row, or it is transposed and has none, `b` is E5M2 and `out`
+    // is fp32. The rest of the last 16 bytes of each row of `out` is scratch.
+    const float *a_scales, *b_scale;
 } pm_matmul;
 
 static inline float pm_scale_of(const pm_matmul *op) {
@@ -127,6 +126,7 @@ typedef struct {
     const float *residual; // [tokens, width]; forward only
     void *normed;          // [tokens, width] activations
     float *inverse_rms;    // [tokens]
+    pm_fp8_rows fp8;       // of `normed`; forward only
 } pm_norm;
 
 typedef struct {
@@ -137,6 +137,7 @@ typedef struct {
     float *weight;
     bool accumulate; // add to `weight`
     pm_products beside;
+    pm_fp8_rows fp8; // of `narrowed`
 } pm_norm_gradients;
 
 // A document that is longer than a micro-batch passes through these. They are fp32, and NULL
@@ -249,6 +250,7 @@ typedef struct {
     pm_rows gate;
     pm_rows out;        // may be `in`; backward reads it
     float *inverse_rms; // [tokens, groups]
+    pm_fp8_rows fp8;    // of `out`; forward only
 } pm_gated_norm;
 
 typedef struct {
@@ -278,13 +280,15 @@ typedef struct {
     pm_activation_kind kind;
     int64_t channels; // a multiple of 8
     pm_rows in;
-    pm_rows out;    // backward writes it again, so that no layer keeps it
-    int64_t tokens; // rows: those of the batch, or of a part of it
+    pm_rows out;     // backward writes it again, so that no layer keeps it
+    int64_t tokens;  // rows: those of the batch, or of a part of it
+    pm_fp8_rows fp8; // of `out`; forward only
 } pm_activation;
 
 typedef struct {
-    pm_rows out; // read; may be the activation's `out`
-    pm_rows in;  // written; may be the activation's `in`
+    pm_rows out;     // read; may be the activation's `out`
+    pm_rows in;      // written; may be the activation's `in`
+    pm_fp8_rows fp8; // of `in`
 } pm_activation_gradients;
 
 // Query head h takes its keys and values from head h / (heads / key_heads).
@@ -346,6 +350,9 @@ enum { PM_LIVE_MARKS = 1 << 16 };
 // profiler expand this list, so a new operator is one line here and one function in each of them.
 #define PM_OPERATORS(X)                                                                            \
     X(matmul, const pm_matmul *op)                                                                 \
+    X(quantize, const pm_quantize *op)                                                             \
+    X(quantize_weight, const pm_quantize_weight *op)                                               \
+    X(quantize_transposed, const pm_quantize_transposed *op)                                       \
     X(embedding_forward, const pm_embedding *op)                                                   \
     X(embedding_backward, const pm_embedding_gradients *gradients)                                 \
     X(norm_forward, const pm_norm *op)                                                             \
@@ -410,6 +417,7 @@ typedef struct {
 struct pm_device {
     const pm_kernels *kernels;
     bool is_gpu;
+    bool has_fp8;            // without it, no operator may be given FP8 operands
     size_t activation_bytes; // of one element
     int64_t round_tokens;    // a micro-batch of this many occupies a GPU evenly; 0 on the CPU
     void *cuda_stream;       // on which a GPU's operators run, for NCCL

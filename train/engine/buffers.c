@@ -6,6 +6,28 @@
 
 enum { ALIGNMENT = 256, FLOAT_BYTES = sizeof(float), MOST_HEAD_TOKENS = 16384, MIB = 1 << 20 };
 
+// The weights of one kind of block that run in FP8.
+typedef struct {
+    struct fp8_weight {
+        int slot;
+        int64_t outputs, inputs;
+        pm_projection_kind projection;
+    } each[PM_BLOCK_TENSORS];
+    int count;
+} fp8_weights;
+
+static fp8_weights fp8_weights_of(const pm_engine_options *options, int kind) {
+    fp8_weights weights = {0};
+    if (!options->fp8 || !options->training) return weights;
+    pm_tensor_spec specs[PM_BLOCK_TENSORS];
+    const int count = options->model.kinds[kind]->tensors(&options->model, specs);
+    for (int slot = 0; slot < count; slot++)
+        if (specs[slot].projection != PM_NOT_LARGE)
+            weights.each[weights.count++] = (struct fp8_weight){
+                slot, specs[slot].shape[0], specs[slot].shape[1], specs[slot].projection};
+    return weights;
+}
+
 pm_limits pm_limits_of(const pm_model *model, int64_t micro_tokens) {
     pm_limits limits = {.tokens = micro_tokens, .width = model->width};
     for (int kind = 0; kind < model->kind_count; kind++)
@@ -33,8 +55,10 @@ typedef struct {
     pm_recompute recompute;
     pm_shards shards;
     pm_array_specs arrays[PM_MOST_KINDS];
+    fp8_weights fp8[PM_MOST_KINDS];
     char *memory;     // NULL while only counting
     pm_stage *stages; // likewise
+    pm_stage counted; // then stands for them all
     int64_t used_bytes;
 } table;
 
@@ -43,6 +67,83 @@ static void *take(table *t, int64_t bytes) {
     t->used_bytes += pm_round_up(bytes, ALIGNMENT);
     return start;
 }
+
+static pm_stage *stage_at(table *t, int64_t index) {
+    return t->stages ? &t->stages[index] : &t->counted;
+}
+
+// ---- FP8 operands
+
+// Rows start on whole cache lines.
+static pm_rows take_fp8(table *t, int64_t rows, int64_t columns) {
+    const int64_t pitch = pm_round_up(columns, 128);
+    return (pm_rows){take(t, rows * pitch), pitch};
+}
+
+static float *take_scales(table *t) {
+    return take(t, t->tokens * FLOAT_BYTES);
+}
+
+static void take_fp8_weights(table *t) {
+    for (int64_t index = 0; index < pm_model_blocks(t->model); index++) {
+        const fp8_weights *weights = &t->fp8[pm_model_kind_at(t->model, index)];
+        for (const struct fp8_weight *w = weights->each; w < weights->each + weights->count; w++) {
+            pm_fp8_operands *fp8 = &stage_at(t, index)->fp8[w->slot];
+            fp8->projection = w->projection;
+            fp8->weight = take_fp8(t, w->outputs, w->inputs);
+            fp8->transposed_weight = take_fp8(t, w->inputs, w->outputs);
+            fp8->weight_scale = take(t, FLOAT_BYTES);
+        }
+    }
+}
+
+// The operands outside the blocks, and the scales that backward needs. Gradients take turns as the
+// streams do.
+static void take_fp8_outside(table *t) {
+    const pm_rows normed = take_fp8(t, t->tokens, t->model->width);
+    pm_fp8_rows gradients[2] = {0};
+    for (size_t i = 0; i < PM_COUNT(gradients); i++) {
+        gradients[i].values = take_fp8(t, t->tokens, t->model->width);
+        gradients[i].scales = take_scales(t);
+        gradients[i].alone = t->model->lora.rank == 0;
+    }
+    for (int64_t index = 0; index < pm_model_blocks(t->model); index++) {
+        const fp8_weights *weights = &t->fp8[pm_model_kind_at(t->model, index)];
+        pm_stage *stage = stage_at(t, index);
+        stage->fp8_normed = (pm_fp8_rows){.values = normed, .scales = take_scales(t)};
+        stage->fp8_gradient = gradients[index % 2];
+        for (const struct fp8_weight *w = weights->each; w < weights->each + weights->count; w++) {
+            pm_fp8_operands *fp8 = &stage->fp8[w->slot];
+            if (w->projection == PM_FROM_NORM) {
+                fp8->x = stage->fp8_normed;
+            } else {
+                fp8->x.scales = take_scales(t);
+                fp8->dy = stage->fp8_gradient;
+            }
+        }
+    }
+}
+
+// These live inside one of a block's passes.
+static void take_fp8_inside(table *t, int64_t index) {
+    const int kind = pm_model_kind_at(t->model, index);
+    const int64_t tokens = t->arrays[kind].mini_tokens ? t->arrays[kind].mini_tokens : t->tokens;
+    const fp8_weights *weights = &t->fp8[kind];
+    for (const struct fp8_weight *w = weights->each; w < weights->each + weights->count; w++) {
+        pm_fp8_operands *fp8 = &stage_at(t, index)->fp8[w->slot];
+        if (w->projection == PM_FROM_NORM) {
+            fp8->dy.values = take_fp8(t, tokens, w->outputs);
+            fp8->dy.scales = take_scales(t);
+        } else {
+            fp8->x.values = take_fp8(t, tokens, w->inputs);
+        }
+        if (t->model->lora.rank) continue;
+        fp8->transposed_x = take_fp8(t, w->inputs, tokens);
+        fp8->transposed_x_scale = take(t, FLOAT_BYTES);
+    }
+}
+
+// ---- All buffers
 
 static void take_parameters(table *t, pm_buffers *b) {
     const pm_model_totals totals = pm_model_totals_of(t->model);
@@ -55,6 +156,7 @@ static void take_parameters(table *t, pm_buffers *b) {
     }
     b->fp32_copies = take(t, totals.small_count * FLOAT_BYTES);
     if (!t->training) return;
+    take_fp8_weights(t);
     b->gradients = take(t, t->shards.count * FLOAT_BYTES);
     if (t->model->lora.rank) b->unwanted_gradients = take(t, totals.small_count * FLOAT_BYTES);
 }
@@ -73,19 +175,22 @@ static void take_norms(table *t, pm_buffers *b) {
     const int64_t bytes = t->tokens * width * (int64_t)t->device->activation_bytes;
     b->residual = take(t, t->tokens * width * FLOAT_BYTES);
     for (size_t i = 0; t->training && i < PM_COUNT(b->streams); i++) b->streams[i] = take(t, bytes);
-    pm_stage stage = {0};
+    void *normed = NULL;
+    float *inverse_rms = NULL;
     for (int64_t index = 0; index <= blocks; index++) {
         if (t->training || index == 0) {
-            stage.block.normed = (pm_rows){take(t, bytes), width};
-            stage.inverse_rms = take(t, t->tokens * FLOAT_BYTES);
+            normed = take(t, bytes);
+            inverse_rms = take(t, t->tokens * FLOAT_BYTES);
         }
-        stage.kind = index < blocks ? t->model->kinds[pm_model_kind_at(t->model, index)] : NULL;
-        stage.block.mini_tokens =
-            stage.kind ? t->arrays[pm_model_kind_at(t->model, index)].mini_tokens : 0;
-        stage.block.is_last = index == blocks - 1;
+        pm_stage *stage = stage_at(t, index);
+        stage->block.normed = (pm_rows){normed, width};
+        stage->inverse_rms = inverse_rms;
+        if (index == blocks) return;
+        stage->kind = t->model->kinds[pm_model_kind_at(t->model, index)];
+        stage->block.mini_tokens = t->arrays[pm_model_kind_at(t->model, index)].mini_tokens;
+        stage->block.is_last = index == blocks - 1;
         // The last block's values are still in place when backward starts.
-        stage.block.redo = stage.block.is_last ? PM_RECOMPUTE_NONE : t->recompute;
-        if (t->stages) t->stages[index] = stage;
+        stage->block.redo = stage->block.is_last ? PM_RECOMPUTE_NONE : t->recompute;
     }
 }
 
@@ -99,7 +204,7 @@ static void take_adapters(table *t) {
             if (!(t->model->lora.targets[pm_model_kind_at(t->model, index)] >> slot & 1)) continue;
             if (!d_low[slot].pitch) d_low[slot] = (pm_rows){take(t, bytes), pitch};
             const pm_adapter adapter = {.low = {take(t, bytes), pitch}, .d_low = d_low[slot]};
-            if (t->stages) t->stages[index].adapters[slot] = adapter;
+            stage_at(t, index)->adapters[slot] = adapter;
         }
 }
 
@@ -118,11 +223,10 @@ static void take_arrays(table *t, home where) {
     for (int64_t index = 0; index < pm_model_blocks(t->model); index++) {
         const pm_array_spec *arrays = t->arrays[pm_model_kind_at(t->model, index)].each;
         if (where != KEPT) t->used_bytes = start;
-        for (int i = 0; i < PM_BLOCK_ARRAYS; i++) {
-            if (home_of(t, &arrays[i]) != where) continue;
-            void *array = take(t, arrays[i].bytes);
-            if (t->stages) t->stages[index].block.arrays[i] = array;
-        }
+        for (int i = 0; i < PM_BLOCK_ARRAYS; i++)
+            if (home_of(t, &arrays[i]) == where)
+                stage_at(t, index)->block.arrays[i] = take(t, arrays[i].bytes);
+        if (where == OVER_LOGITS) take_fp8_inside(t, index);
         end = PM_MAX(end, t->used_bytes);
     }
     t->used_bytes = end;
@@ -168,12 +272,10 @@ static void take_states(table *t, pm_buffers *b) {
     if (t->training) b->state_gradients = take_flow(t);
     for (int64_t index = 0, offset = 0; index < pm_model_blocks(t->model); index++) {
         const pm_state_spec state = pm_block_state(t->model, pm_model_kind_at(t->model, index));
-        float *decays =
-            spreads && state.keeps_decay ? take(t, state.recurrence_floats * FLOAT_BYTES) : NULL;
-        if (t->stages) {
-            t->stages[index].block.state_offset = offset;
-            t->stages[index].block.decays = decays;
-        }
+        pm_block *block = &stage_at(t, index)->block;
+        block->state_offset = offset;
+        if (spreads && state.keeps_decay)
+            block->decays = take(t, state.recurrence_floats * FLOAT_BYTES);
         offset += state.floats;
     }
     if (!spreads) return;
@@ -204,7 +306,10 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
                .shards = pm_shards_of(model, options->ranks),
                .memory = memory,
                .stages = stages};
-    for (int kind = 0; kind < model->kind_count; kind++) t.arrays[kind] = arrays_of(&t, kind);
+    for (int kind = 0; kind < model->kind_count; kind++) {
+        t.arrays[kind] = arrays_of(&t, kind);
+        t.fp8[kind] = fp8_weights_of(options, kind);
+    }
     const pm_limits limits = pm_limits_of(model, t.tokens);
     pm_buffers b = {0};
 
@@ -217,6 +322,7 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
     const int64_t activations_start = t.used_bytes;
     take_norms(&t, &b);
     take_adapters(&t);
+    if (options->fp8 && t.training) take_fp8_outside(&t);
     take_arrays(&t, KEPT);
     take_arrays(&t, SHARED);
     take_temporaries(&t, &b);

@@ -12,6 +12,9 @@ typedef struct {
     const pm_block_kind *kind;
     pm_block block;
     pm_adapter adapters[PM_BLOCK_TENSORS];
+    pm_fp8_operands fp8[PM_BLOCK_TENSORS];
+    pm_fp8_rows fp8_normed;   // its values last until the next norm
+    pm_fp8_rows fp8_gradient; // of the block's output
     pm_weight norm;
     float *inverse_rms;
     int64_t first_gradient; // the offset of the stage's own in the flat buffer

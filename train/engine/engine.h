@@ -29,6 +29,7 @@ typedef struct {
     pm_model model;
     bool training;            // false: no gradients and no optimizer
     bool bf16_moments;        // AdamW's, rounded stochastically
+    bool fp8;                 // for the large products of training; scores and logits never use it
     int64_t step_tokens;      // the most that one call will bring
     int64_t longest_document; // tokens
     int64_t micro_tokens;     // 0: chosen to fit

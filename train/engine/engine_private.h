@@ -54,7 +54,7 @@ struct pm_engine {
     pm_queued_step queue[PM_QUEUED_STEPS];
     int64_t submitted, collected;
 
-    bool copies_are_current;   // see pm_refresh_copies
+    enum { PM_COPIES_STALE, PM_TRAINED_COPIES_STALE, PM_COPIES_CURRENT } copies; // see weights.c
     bool has_gradients;        // this step has written to them
     float gradient_scale;      // one over this step's targets
     int64_t unsummed_buckets;  // those below this have not been handed to the links

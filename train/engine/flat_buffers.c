@@ -43,7 +43,7 @@ static void write_weights(pm_engine *engine, int64_t offset, int64_t count, cons
         copy(engine, b->logits, values + done, part * (int64_t)sizeof(float));
         engine->kernels->split(engine->device, stored.values, b->logits, part);
     }
-    engine->copies_are_current = false;
+    engine->copies = PM_COPIES_STALE;
 }
 
 // ---- Gradients and moments, of which a rank owns its slices

@@ -96,7 +96,9 @@ pm_engine *pm_engine_open(pm_device *device, const pm_engine_options *options, p
         .model = options->model,
         .totals = pm_model_totals_of(&options->model),
         .plan = plan,
-        .costs = options->costs ? *options->costs : pm_costs_of(&options->model, device->is_gpu),
+        .costs = options->costs ? *options->costs
+                                : (options->fp8 ? pm_fp8_costs_of : pm_costs_of)(&options->model,
+                                                                                 device->is_gpu),
         .shards = pm_shards_of(&options->model, options->ranks),
     };
     engine->costs.whole_documents = pm_model_needs_whole_documents(&options->model);

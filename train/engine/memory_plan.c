@@ -121,9 +121,11 @@ static void offer(const chooser *c, pm_engine_options options, const char *flags
 }
 
 static void offer_smaller_training(const chooser *c, char *list, size_t size) {
-    pm_engine_options narrow = *c->options, adapted = *c->options;
+    pm_engine_options plain = *c->options, narrow = *c->options, adapted = *c->options;
     narrow.bf16_moments = true;
     adapted.model.lora = pm_default_lora(&adapted.model, 16);
+    plain.fp8 = false;
+    if (c->options->fp8) offer(c, plain, "--precision bf16", list, size);
     offer(c, narrow, "--moments bf16", list, size);
     offer(c, adapted, "--lora 16, with --init", list, size);
 }
@@ -220,6 +222,11 @@ static bool plan_host(const pm_engine_options *options, pm_memory_plan *plan, pm
 
 bool pm_plan_memory(pm_device *device, const pm_engine_options *options, pm_memory_plan *plan,
                     pm_error *err) {
+    if (options->fp8 && options->training && !device->has_fp8)
+        return pm_fail(err,
+                       "%s cannot run --precision fp8, which needs an H100 or H200 and a build "
+                       "with 90 among its CUDA_ARCHS. Use --precision bf16.",
+                       device->name);
     chooser c = {.device = device, .options = options};
     return pm_model_check(&options->model, err) && find_budget(device, options, &c.budget, err) &&
            choose(&c, plan, err) && plan_host(options, plan, err);

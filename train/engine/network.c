@@ -17,8 +17,9 @@ static pm_norm norm_of(const pm_engine *engine, const pm_stage *stage) {
                      .inverse_rms = stage->inverse_rms};
 }
 
-static void norm_forward(pm_engine *engine, const pm_stage *stage) {
-    const pm_norm norm = norm_of(engine, stage);
+static void norm_forward(pm_engine *engine, const pm_pass *pass, const pm_stage *stage) {
+    pm_norm norm = norm_of(engine, stage);
+    if (pass->fp8) norm.fp8 = stage->fp8_normed;
     engine->kernels->norm_forward(engine->device, &norm);
 }
 
@@ -31,10 +32,10 @@ void pm_forward(pm_engine *engine, const pm_pass *pass) {
     engine->kernels->embedding_forward(engine->device, &embedding);
     const pm_stage *stage = engine->stages;
     for (; stage->kind; stage++) {
-        norm_forward(engine, stage);
+        norm_forward(engine, pass, stage);
         stage->kind->forward(pass, &stage->block);
     }
-    if (pass->purpose != PM_FOR_STATES) norm_forward(engine, stage);
+    if (pass->purpose != PM_FOR_STATES) norm_forward(engine, pass, stage);
     engine->kernels->phase(engine->device, NULL);
 }
 
@@ -49,7 +50,7 @@ static void norm_backward(pm_engine *engine, const pm_pass *pass, int64_t index,
     const pm_stage *stage = &engine->stages[index];
     const pm_norm norm = norm_of(engine, stage);
     void *stream = pm_stream_of(engine, index).data;
-    const pm_norm_gradients gradients = {
+    pm_norm_gradients gradients = {
         .normed = stream,
         .residual = pass->residual,
         .fresh_residual = !stage->kind,
@@ -57,6 +58,7 @@ static void norm_backward(pm_engine *engine, const pm_pass *pass, int64_t index,
         .weight = stage->norm.gradient,
         .accumulate = pass->accumulate,
         .beside = {"weight_gradients+norm", deferred->each, deferred->count}};
+    if (index > 0) gradients.fp8 = stage[-1].fp8_gradient;
     engine->kernels->norm_backward(engine->device, &norm, &gradients);
     if (pass->ends_step) pm_gradients_final(engine, stage->first_gradient);
 }
@@ -77,11 +79,20 @@ static void embedding_backward(pm_engine *engine, const pm_pass *pass) {
     engine->kernels->embedding_backward(engine->device, &gradients);
 }
 
+// A block that runs its first product again needs its input in FP8 again.
+static void restore_fp8_input(pm_engine *engine, const pm_pass *pass, const pm_stage *stage) {
+    if (!pass->fp8 || stage->block.redo != PM_RECOMPUTE_LAYER) return;
+    const pm_quantize op = {pass->batch.tokens, engine->model.width, stage->block.normed,
+                            stage->fp8_normed};
+    engine->kernels->quantize(engine->device, &op);
+}
+
 void pm_backward(pm_engine *engine, const pm_pass *pass) {
     engine->kernels->phase(engine->device, "backward");
     for (int64_t index = pm_model_blocks(&engine->model); index >= 0; index--) {
         const pm_stage *stage = &engine->stages[index];
         pm_deferred deferred = {0};
+        restore_fp8_input(engine, pass, stage);
         if (stage->kind)
             stage->kind->backward(pass, &stage->block, pm_stream_of(engine, index + 1),
                                   pm_stream_of(engine, index), &deferred);

@@ -68,6 +68,6 @@ void pm_apply_update(pm_engine *engine, const pm_update *update) {
         if (engine->links) share_weights(engine, &bucket);
     }
     engine->gathered_from = NULL;
-    engine->copies_are_current = false;
+    if (engine->copies == PM_COPIES_CURRENT) engine->copies = PM_TRAINED_COPIES_STALE;
     if (engine->links) engine->links->join(engine->links);
 }

@@ -30,6 +30,7 @@ pm_pass pm_pass_of(const pm_engine *engine, pm_batch batch) {
 static void train(pm_engine *engine, pm_pass *pass) {
     pass->accumulate = engine->has_gradients;
     pass->purpose = PM_FOR_GRADIENTS;
+    pass->fp8 = engine->options.fp8;
     pm_forward(engine, pass);
     pm_head(engine, pass);
     pm_backward(engine, pass);
@@ -117,6 +118,7 @@ static void train_sweep(pm_engine *engine, const sweep *s, bool ends_step) {
     for (int64_t round = 0; round < last; round++) {
         pm_pass pass = piece_pass(engine, s, round);
         pass.purpose = PM_FOR_STATES;
+        pass.fp8 = engine->options.fp8;
         pm_forward(engine, &pass);
         engine->kernels->copy(engine->device, engine->kept_states + (size_t)round * s->flow_bytes,
                               states->entering, s->flow_bytes);

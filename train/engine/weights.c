@@ -1,5 +1,5 @@
 // Gives every stage its weights, and keeps current what is derived from them: the fp32 copies of
-// the small ones, and the added tokens' rows in a frozen table.
+// the small ones, the FP8 copies of the large ones, and the added tokens' rows in a frozen table.
 #include <stdlib.h>
 
 #include "common/memory.h"
@@ -37,6 +37,10 @@ static void bind(pm_engine *engine, const pm_tensor *tensor) {
         engine->added_rows[tensor->role == PM_HEAD] =
             (pm_row_copy){pm_rows_at(engine->device, weight->operand, weight->frozen_rows, 0).data,
                           values.rounded, (size_t)tensor->count * engine->device->activation_bytes};
+    if (tensor->role == PM_IN_BLOCK && tensor->part == PM_BASE) {
+        const pm_fp8_operands *fp8 = &engine->stages[tensor->block].fp8[tensor->slot];
+        weight->fp8 = fp8->weight.data ? fp8 : NULL;
+    }
     if (tensor->part == PM_LORA_B) {
         pm_stage *stage = &engine->stages[tensor->block];
         stage->adapters[tensor->slot].scale =
@@ -101,13 +105,29 @@ bool pm_bind_weights(pm_engine *engine, pm_error *err) {
     return true;
 }
 
+static void quantize_weights(pm_engine *engine) {
+    for (const pm_stage *stage = engine->stages; stage->kind; stage++)
+        for (int slot = 0; slot < PM_BLOCK_TENSORS; slot++) {
+            const pm_weight *w = &stage->block.weights[slot];
+            if (!w->fp8 || (!w->gradient && engine->copies == PM_TRAINED_COPIES_STALE)) continue;
+            const pm_quantize_weight op = {w->outputs,
+                                           w->inputs,
+                                           w->operand,
+                                           w->fp8->weight,
+                                           w->fp8->transposed_weight,
+                                           w->fp8->weight_scale};
+            engine->kernels->quantize_weight(engine->device, &op);
+        }
+}
+
 void pm_refresh_copies(pm_engine *engine) {
-    if (engine->copies_are_current) return;
+    if (engine->copies == PM_COPIES_CURRENT) return;
+    quantize_weights(engine);
     for (size_t i = 0; i < engine->join_count; i++)
         engine->kernels->join(engine->device, &engine->joins[i]);
     for (size_t i = 0; i < PM_COUNT(engine->added_rows); i++) {
         const pm_row_copy *rows = &engine->added_rows[i];
         if (rows->bytes) engine->kernels->copy(engine->device, rows->to, rows->from, rows->bytes);
     }
-    engine->copies_are_current = true;
+    engine->copies = PM_COPIES_CURRENT;
 }

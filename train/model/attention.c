@@ -4,7 +4,6 @@
 //   out       = softmax(scale q k') v, within each document
 //   residual += o_proj(out)
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "common/memory.h"
@@ -49,14 +48,12 @@ static void describe(const pm_model *model, pm_shape_text *shape) {
 }
 
 static int tensors(const pm_model *model, pm_tensor_spec *specs) {
-    const int64_t width = model->width, queries = query_columns(model), keys = key_columns(model);
-    const double bound = 1 / sqrt((double)width);
+    const int64_t queries = query_columns(model), keys = key_columns(model);
     const pm_tensor_spec all[] = {
-        [Q_PROJ] = PM_PROJECTION("q_proj", queries, width, bound),
-        [K_PROJ] = PM_PROJECTION("k_proj", keys, width, bound),
-        [V_PROJ] = PM_PROJECTION("v_proj", keys, width, bound),
-        [O_PROJ] = PM_PROJECTION("o_proj", width, queries,
-                                 1 / sqrt((double)(queries * pm_model_blocks(model)))),
+        [Q_PROJ] = PM_INPUT_PROJECTION("q_proj", queries, model),
+        [K_PROJ] = PM_INPUT_PROJECTION("k_proj", keys, model),
+        [V_PROJ] = PM_INPUT_PROJECTION("v_proj", keys, model),
+        [O_PROJ] = PM_OUTPUT_PROJECTION("o_proj", queries, model),
     };
     memcpy(specs, all, sizeof all);
     return PM_COUNT(all);

@@ -61,6 +61,17 @@ typedef struct {
 
 typedef struct pm_adapter pm_adapter;
 
+// Where linear.c finds and leaves the FP8 operands of one weight's products. The engine fills the
+// weight's, and that which lies outside the block: `x` from the norm, or `dy` from the residual.
+typedef struct {
+    pm_projection_kind projection;
+    pm_rows weight, transposed_weight;
+    float *weight_scale;
+    pm_fp8_rows x, dy; // x's scales are kept for backward
+    pm_rows transposed_x;
+    float *transposed_x_scale;
+} pm_fp8_operands;
+
 typedef struct {
     pm_rows operand; // a matrix, for linear.h
     int64_t outputs, inputs;
@@ -68,8 +79,9 @@ typedef struct {
     const float *fp32; // any other tensor
     // A frozen matrix has none. Operators write that of any other frozen tensor to no effect.
     float *gradient;
-    int64_t frozen_rows;       // of a matrix, before those that `gradient` covers
-    const pm_adapter *adapter; // or NULL
+    int64_t frozen_rows;        // of a matrix, before those that `gradient` covers
+    const pm_adapter *adapter;  // or NULL
+    const pm_fp8_operands *fp8; // or NULL
 } pm_weight;
 
 struct pm_adapter {
@@ -119,6 +131,7 @@ typedef struct {
     // them.
     bool uses_cache;
     int64_t cached_tokens;
+    bool fp8;        // the weights that have FP8 operands use them
     bool replay;     // an earlier pass left all the entering states
     bool accumulate; // add to the weights' gradients
     bool ends_step;  // on this rank, so each block's gradients are final

@@ -37,6 +37,72 @@ static pm_linear up_of(const pm_linear *linear) {
     return up;
 }
 
+// ---- FP8
+
+static const pm_fp8_operands *fp8_of(const pm_linear *linear) {
+    return linear->pass->fp8 ? linear->weight->fp8 : NULL;
+}
+
+typedef enum { X, DY } operand;
+
+static operand inner_operand(const pm_fp8_operands *fp8) {
+    return fp8->projection == PM_FROM_NORM ? DY : X;
+}
+
+// The inner operand has room for one part only, as the block's own arrays have.
+static pm_fp8_rows fp8_rows_of(const pm_linear *linear, operand which) {
+    const pm_fp8_operands *fp8 = fp8_of(linear);
+    pm_fp8_rows rows = which == X ? fp8->x : fp8->dy;
+    rows.scales += linear->first;
+    if (which != inner_operand(fp8))
+        rows.values.data = (char *)rows.values.data + linear->first * rows.values.pitch;
+    return rows;
+}
+
+pm_fp8_rows pm_linear_fp8_operand(pm_linear *linear, pm_other_readers readers) {
+    if (!fp8_of(linear)) return (pm_fp8_rows){0};
+    pm_fp8_rows rows = fp8_rows_of(linear, inner_operand(fp8_of(linear)));
+    rows.alone = readers == PM_NOT_READ && !linear->weight->adapter;
+    linear->is_quantized = true;
+    return rows;
+}
+
+// Takes a product of x or dy with the weight.
+static pm_matmul in_precision(const pm_linear *linear, operand which, pm_matmul product) {
+    const pm_fp8_operands *fp8 = fp8_of(linear);
+    if (!fp8) return product;
+    pm_device *device = linear->pass->device;
+    const pm_fp8_rows a = fp8_rows_of(linear, which);
+    if (which == inner_operand(fp8) && !linear->is_quantized)
+        device->kernels->quantize(device, &(pm_quantize){product.m, product.k, product.a, a});
+    product.a = a.values;
+    product.a_scales = a.scales;
+    product.b = which == X ? fp8->weight : fp8->transposed_weight;
+    product.b_scale = fp8->weight_scale;
+    product.transpose_b = true;
+    return product;
+}
+
+// Takes the product of dy with x. The input's gradient has left dy in FP8.
+static pm_matmul gradient_in_precision(const pm_linear *linear, pm_matmul product) {
+    const pm_fp8_operands *fp8 = fp8_of(linear);
+    if (!fp8) return product;
+    const pm_fp8_rows dy = fp8_rows_of(linear, DY);
+    const pm_quantize_transposed x = {.tokens = product.k,
+                                      .columns = product.n,
+                                      .x = product.b,
+                                      .x_scales = fp8_rows_of(linear, X).scales,
+                                      .dy_scales = dy.scales,
+                                      .transposed = fp8->transposed_x,
+                                      .scale = fp8->transposed_x_scale};
+    linear->pass->device->kernels->quantize_transposed(linear->pass->device, &x);
+    product.a = dy.values;
+    product.b = x.transposed;
+    product.b_scale = x.scale;
+    product.transpose_b = true;
+    return product;
+}
+
 // ---- Forward
 
 // Where a product's result goes.
@@ -75,7 +141,7 @@ static void forward(const pm_linear *linear, target y) {
         adapter_forward(linear, y);
         y.accumulate = true;
     }
-    run(linear, forward_product(linear, y));
+    run(linear, in_precision(linear, X, forward_product(linear, y)));
 }
 
 void pm_linear_forward(const pm_linear *linear, pm_rows y) {
@@ -137,7 +203,7 @@ static pm_matmul start_input_gradient(const pm_linear *linear, pm_rows dy, pm_ro
         run(linear, to_rank);
         run(linear, input_product(&down, adapter->d_low, dx, accumulate));
     }
-    return input_product(linear, dy, dx, accumulate || adapter);
+    return in_precision(linear, DY, input_product(linear, dy, dx, accumulate || adapter));
 }
 
 void pm_linear_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx) {
@@ -183,5 +249,5 @@ void pm_linear_weight_gradient(const pm_linear *linear, pm_rows dy, pm_deferred 
     }
     if (!linear->weight->gradient) return;
     if (deferred->count == PM_MOST_PRODUCTS) pm_run_deferred(linear->pass->device, deferred);
-    deferred->each[deferred->count++] = weight_product(linear, dy);
+    deferred->each[deferred->count++] = gradient_in_precision(linear, weight_product(linear, dy));
 }

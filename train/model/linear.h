@@ -1,5 +1,5 @@
 // y = x W^T and its gradients. Every product with a weight goes through here, so only this file
-// knows of frozen weights and adapters.
+// knows of frozen weights, adapters and FP8.
 #pragma once
 
 #include "train/model/block.h"
@@ -13,8 +13,9 @@ typedef struct {
     const pm_weight *weight;
     pm_rows x;
     int64_t first, tokens;
-    bool accumulate; // add to the weight's gradient
-    float scale;     // as in pm_matmul; only for a weight without an adapter
+    bool accumulate;   // add to the weight's gradient
+    float scale;       // as in pm_matmul; only for a weight without an adapter
+    bool is_quantized; // see pm_linear_fp8_operand
 } pm_linear;
 
 pm_linear pm_linear_of(const pm_pass *pass, const pm_weight *weight, pm_rows x);
@@ -34,9 +35,15 @@ void pm_linear_add_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows d
 void pm_linear_weight_gradient(const pm_linear *linear, pm_rows dy, pm_deferred *deferred);
 void pm_run_deferred(pm_device *device, pm_deferred *deferred);
 
-// For an operator that runs a product itself, since it may fuse the two. Each fills `product` and
-// returns it, or returns NULL if nothing is left for the operator to run.
-// The operator reads `y`.
+// For the operator that writes a large weight's operand inside the block: `x` of the block's last
+// product, or `dy` of its first. That operator must then fill what this returns, which saves a
+// pass.
+typedef enum { PM_NOT_READ, PM_ALSO_READ } pm_other_readers; // of the operand, besides `linear`
+pm_fp8_rows pm_linear_fp8_operand(pm_linear *linear, pm_other_readers readers);
+
+// For an operator that runs a thin product itself, since it may fuse the two. Each fills `product`
+// and returns it, or returns NULL if nothing is left for the operator to run. The operator reads
+// `y`.
 const pm_matmul *pm_linear_before_operator(const pm_linear *linear, pm_rows y, pm_matmul *product);
 // The operator writes `x`, and pm_linear_complete must follow it.
 const pm_matmul *pm_linear_after_operator(const pm_linear *linear, pm_rows y, pm_matmul *product);

@@ -49,21 +49,18 @@ static double start_log_of_state(const pm_tensor_spec *tensor, int64_t element, 
 }
 
 static int tensors(const pm_model *model, pm_tensor_spec *specs) {
-    const int64_t width = model->width, channels = model->mamba1.channels;
-    const int64_t rank = model->mamba1.dt_rank;
+    const int64_t channels = model->mamba1.channels, rank = model->mamba1.dt_rank;
     const pm_tensor_spec all[] = {
-        [IN_PROJ] = PM_PROJECTION("in_proj", 2 * channels, width, 1 / sqrt((double)width)),
+        [IN_PROJ] = PM_INPUT_PROJECTION("in_proj", 2 * channels, model),
         [CONV_WEIGHT] =
             {"conv1d.weight", {channels, 1, PM_CONV_TAPS}, true, pm_start_uniform, .scale = 0.5},
         [CONV_BIAS] = {"conv1d.bias", {channels}, false, pm_start_uniform, .scale = 0.5},
-        [X_PROJ] =
-            PM_THIN_PROJECTION("x_proj", rank + BC_COLUMNS, channels, 1 / sqrt((double)channels)),
-        [DT_PROJ] = PM_THIN_PROJECTION("dt_proj", channels, rank, 1 / sqrt((double)rank)),
+        [X_PROJ] = PM_THIN_PROJECTION("x_proj", rank + BC_COLUMNS, channels),
+        [DT_PROJ] = PM_THIN_PROJECTION("dt_proj", channels, rank),
         [DT_BIAS] = {"dt_proj.bias", {channels}, .start = pm_start_time_step},
         [A_LOG] = {"A_log", {channels, PM_STATES}, .start = start_log_of_state},
         [SKIP] = {"D", {channels}, .start = pm_start_ones},
-        [OUT_PROJ] = PM_PROJECTION("out_proj", width, channels,
-                                   1 / sqrt((double)(channels * pm_model_blocks(model)))),
+        [OUT_PROJ] = PM_OUTPUT_PROJECTION("out_proj", channels, model),
     };
     memcpy(specs, all, sizeof all);
     return PM_COUNT(all);

@@ -85,11 +85,10 @@ static double start_log_of_rate(const pm_tensor_spec *tensor, int64_t element, p
 }
 
 static int tensors(const pm_model *model, pm_tensor_spec *specs) {
-    const int64_t width = model->width, heads = model->mamba2.heads;
+    const int64_t heads = model->mamba2.heads;
     const int64_t channels = channels_of(model), xbc = xbc_columns(model);
     const pm_tensor_spec all[] = {
-        [IN_PROJ] =
-            PM_PROJECTION("in_proj", projected_columns(model), width, 1 / sqrt((double)width)),
+        [IN_PROJ] = PM_INPUT_PROJECTION("in_proj", projected_columns(model), model),
         [CONV_WEIGHT] =
             {"conv1d.weight", {xbc, 1, PM_CONV_TAPS}, true, pm_start_uniform, .scale = 0.5},
         [CONV_BIAS] = {"conv1d.bias", {xbc}, false, pm_start_uniform, .scale = 0.5},
@@ -97,8 +96,7 @@ static int tensors(const pm_model *model, pm_tensor_spec *specs) {
         [A_LOG] = {"A_log", {heads}, .start = start_log_of_rate},
         [SKIP] = {"D", {heads}, .start = pm_start_ones},
         [NORM] = {"norm.weight", {channels}, .start = pm_start_ones},
-        [OUT_PROJ] = PM_PROJECTION("out_proj", width, channels,
-                                   1 / sqrt((double)(channels * pm_model_blocks(model)))),
+        [OUT_PROJ] = PM_OUTPUT_PROJECTION("out_proj", channels, model),
     };
     memcpy(specs, all, sizeof all);
     return PM_COUNT(all);
@@ -249,6 +247,7 @@ static void mix(const mixer *m, bool relay) {
 static void forward(const pm_pass *pass, const pm_block *block) {
     mixer m = mixer_of(pass, block);
     if (block->redo == PM_RECOMPUTE_LAYER) m.ssd.saved = NULL;
+    m.norm.fp8 = pm_linear_fp8_operand(&m.out_proj, PM_ALSO_READ);
     mix(&m, pm_must_relay(pass, PM_FORWARD));
     pm_linear_into_residual(&m.out_proj, block);
 }

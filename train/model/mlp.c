@@ -5,7 +5,6 @@
 //   residual += down_proj(hidden)
 //
 // Tokens do not meet here, so when memory is short they pass in mini-sequences.
-#include <math.h>
 #include <string.h>
 
 #include "common/memory.h"
@@ -29,11 +28,9 @@ static int64_t up_columns(const pm_model *model) {
 }
 
 static int tensors(const pm_model *model, pm_tensor_spec *specs) {
-    const int64_t width = model->width, channels = model->mlp.channels;
     const pm_tensor_spec all[] = {
-        [UP_PROJ] = PM_PROJECTION("up_proj", up_columns(model), width, 1 / sqrt((double)width)),
-        [DOWN_PROJ] = PM_PROJECTION("down_proj", width, channels,
-                                    1 / sqrt((double)(channels * pm_model_blocks(model)))),
+        [UP_PROJ] = PM_INPUT_PROJECTION("up_proj", up_columns(model), model),
+        [DOWN_PROJ] = PM_OUTPUT_PROJECTION("down_proj", model->mlp.channels, model),
     };
     memcpy(specs, all, sizeof all);
     return PM_COUNT(all);
@@ -80,7 +77,8 @@ static part part_from(const pm_pass *pass, const pm_block *block, int64_t first)
 
 static void forward(const pm_pass *pass, const pm_block *block) {
     for (int64_t first = 0; first < pass->batch.tokens;) {
-        const part p = part_from(pass, block, first);
+        part p = part_from(pass, block, first);
+        p.activation.fp8 = pm_linear_fp8_operand(&p.down, PM_NOT_READ);
         pm_linear_forward(&p.up, p.activation.in);
         pass->device->kernels->activation_forward(pass->device, &p.activation);
         pm_linear_into_residual(&p.down, block);
@@ -92,9 +90,10 @@ static void backward(const pm_pass *pass, const pm_block *block, pm_rows d_out, 
                      pm_deferred *deferred) {
     pm_device *device = pass->device;
     for (int64_t first = 0; first < pass->batch.tokens;) {
-        const part p = part_from(pass, block, first);
+        part p = part_from(pass, block, first);
         const pm_rows d_part = pm_rows_at(device, d_out, first, 0);
-        const pm_activation_gradients d = {p.activation.out, p.activation.in}; // in place
+        const pm_activation_gradients d = {p.activation.out, p.activation.in, // in place
+                                           pm_linear_fp8_operand(&p.up, PM_NOT_READ)};
         pm_run_deferred(device, deferred); // those of the part before read the same arrays
         if (block->redo == PM_RECOMPUTE_LAYER || p.up.tokens < pass->batch.tokens)
             pm_linear_forward(&p.up, p.activation.in);

@@ -170,7 +170,7 @@ pm_lora pm_default_lora(const pm_model *model, int64_t rank) {
     for (int kind = 0; kind < model->kind_count; kind++) {
         pm_tensor_spec specs[PM_BLOCK_TENSORS];
         for (int slot = model->kinds[kind]->tensors(model, specs); slot-- > 0;)
-            if (pm_is_matrix(&specs[slot]) && !specs[slot].thin) lora.targets[kind] |= 1 << slot;
+            if (specs[slot].projection != PM_NOT_LARGE) lora.targets[kind] |= 1 << slot;
     }
     return lora;
 }

@@ -1,6 +1,8 @@
 // The table of a model's tensors: what each is, and its place in the flat buffers.
 #pragma once
 
+#include <math.h>
+
 #include "common/random.h"
 #include "train/model/model.h"
 
@@ -17,6 +19,13 @@ typedef struct {
     const char *forward, *input_gradient, *weight_gradient;
 } pm_product_names;
 
+// The large matrices, which take adapters unless asked otherwise, and may run in FP8.
+typedef enum {
+    PM_NOT_LARGE,
+    PM_FROM_NORM,     // its input is the block's
+    PM_INTO_RESIDUAL, // its output is the block's
+} pm_projection_kind;
+
 // A tensor as its block declares it.
 struct pm_tensor_spec {
     const char *name; // inside the block, such as "in_proj.weight"; a family adds the rest
@@ -25,21 +34,25 @@ struct pm_tensor_spec {
     pm_initializer *start;
     double scale;              // a uniform's bound, or a normal's deviation
     pm_product_names products; // of a matrix for linear.h; operators read any other tensor as fp32
-    bool thin; // a matrix that takes little of the time, and no adapter unless asked
+    pm_projection_kind projection;
 };
 
 #define PM_PRODUCT_NAMES(name)                                                                     \
     { name, name ".dx", name ".dw" }
 
-// The weight of y = x W^T, which starts uniform within `bound`.
-#define PM_MATRIX(name, outputs, inputs, bound, thin)                                              \
+// The weight of y = x W^T. It starts uniform within 1 / sqrt(fan_in), where the fan-in of the
+// residual counts all the blocks that add to it.
+#define PM_MATRIX(name, outputs, inputs, fan_in, kind)                                             \
     {                                                                                              \
-        name ".weight", {outputs, inputs}, true, pm_start_uniform, bound, PM_PRODUCT_NAMES(name),  \
-            thin                                                                                   \
+        name ".weight", {outputs, inputs}, true, pm_start_uniform, 1 / sqrt((double)(fan_in)),     \
+            PM_PRODUCT_NAMES(name), kind                                                           \
     }
-#define PM_PROJECTION(name, outputs, inputs, bound) PM_MATRIX(name, outputs, inputs, bound, false)
-#define PM_THIN_PROJECTION(name, outputs, inputs, bound)                                           \
-    PM_MATRIX(name, outputs, inputs, bound, true)
+#define PM_INPUT_PROJECTION(name, outputs, model)                                                  \
+    PM_MATRIX(name, outputs, (model)->width, (model)->width, PM_FROM_NORM)
+#define PM_OUTPUT_PROJECTION(name, inputs, model)                                                  \
+    PM_MATRIX(name, (model)->width, inputs, pm_model_blocks(model) * (inputs), PM_INTO_RESIDUAL)
+#define PM_THIN_PROJECTION(name, outputs, inputs)                                                  \
+    PM_MATRIX(name, outputs, inputs, inputs, PM_NOT_LARGE)
 
 static inline bool pm_is_matrix(const pm_tensor_spec *spec) {
     return spec->products.forward != NULL;
@@ -100,7 +113,7 @@ int64_t pm_model_trained_count(const pm_model *model); // the first
 double
 pm_model_token_flops(const pm_model *model); // of the weights' products, forward and backward
 
-// Adapters of this rank on every matrix of a block that is not thin.
+// Adapters of this rank on every large matrix.
 pm_lora pm_default_lora(const pm_model *model, int64_t rank);
 
 // Fills `values` with one tensor's published starting values, whatever the number of cores.

@@ -3,6 +3,7 @@
 // Split:  a block takes one group of a token, and a thread one or two units of 8 channels.
 // Bytes:  6 for each element forward, 10 backward.
 // Floor:  memory bandwidth.
+#include "kernels/cuda/fp8/rows.cuh"
 #include "kernels/cuda/norm/norm.cuh"
 #include "kernels/cuda/runtime/device.cuh"
 
@@ -17,6 +18,7 @@ struct Gated {
     float *inverse_rms;
     Rows in, gate, out, din{}, dgate{}, dout{};
     float *parts = nullptr;
+    pm_fp8_rows fp8{};
 };
 
 using Floats8 = Array<float, 8>;
@@ -34,10 +36,11 @@ struct Unit {
     DEV Pairs4 load(Rows rows, int token) const {
         return inside ? *rows.at<Pairs4>(token, channel) : Pairs4{};
     }
-    DEV void store(Rows rows, int token, const Floats8 &values) const {
+    DEV Pairs4 store(Rows rows, int token, const Floats8 &values) const {
         Pairs4 packed;
         UNROLLED(i, 4) packed[i] = pack(values[2 * i], values[2 * i + 1]);
         store_if(inside, rows.at<Pairs4>(token, channel), packed);
+        return packed;
     }
     DEV Floats8 weight(const Gated &n) const {
         Floats8 values =
@@ -51,7 +54,8 @@ DEV float element(const Pairs4 &unit, int c) {
     return unpack(unit[c / 2], c % 2);
 }
 
-template <int UNITS> __global__ void __launch_bounds__(MOST_THREADS) forward_kernel(const Gated n) {
+template <int UNITS, bool FP8>
+__global__ void __launch_bounds__(MOST_THREADS) forward_kernel(const Gated n) {
     await_turn();
     __shared__ float shared[1][WARP];
     const int token = blockIdx.x / n.groups;
@@ -72,11 +76,15 @@ template <int UNITS> __global__ void __launch_bounds__(MOST_THREADS) forward_ker
     }
     across_block(squares, 0.f, Add(), shared);
     const float inverse_rms = inverse_rms_of(squares[0], n.group_channels, n.epsilon);
+    Pairs4 out[UNITS][1];
     UNROLLED(i, UNITS) {
         UNROLLED(c, 8) gated[i][c] *= inverse_rms;
-        Unit(n, i).store(n.out, token, gated[i]);
+        out[i][0] = Unit(n, i).store(n.out, token, gated[i]);
     }
     if (threadIdx.x == 0) n.inverse_rms[blockIdx.x] = inverse_rms;
+    if (FP8)
+        quantize_rows(n.fp8, token, 1, out,
+                      [&](int i) { return Unit(n, i).inside ? Unit(n, i).channel : -1; });
 }
 
 struct Loaded {
@@ -170,9 +178,13 @@ size_t gated_norm_work_bytes(const Device &device, const pm_limits &limits) {
 
 void gated_norm_forward(pm_device *base, const pm_gated_norm *op) {
     Device &device = cuda_device(base);
-    const Gated n = describe(device, *op);
-    launch(device, "gated norm", forward_kernel<MOST_UNITS>, int64_t(n.tokens) * n.groups,
-           threads_for(n, MOST_UNITS), 0, n);
+    Gated n = describe(device, *op);
+    if (n.groups == 1) n.fp8 = op->fp8; // then a block has a whole row
+    launch(device, "gated norm",
+           n.fp8.values.data ? forward_kernel<MOST_UNITS, true> : forward_kernel<MOST_UNITS, false>,
+           int64_t(n.tokens) * n.groups, threads_for(n, MOST_UNITS), 0, n);
+    const pm_quantize copy = {n.tokens, op->channels, op->out, op->fp8};
+    if (n.groups > 1 && op->fp8.values.data) quantize(base, &copy);
 }
 
 void gated_norm_backward(pm_device *base, const pm_gated_norm *op,

@@ -2,8 +2,9 @@
 // Shapes: residual [tokens, width] fp32; normed [tokens, width] bf16; weight [width] fp32.
 // Split:  a block takes a few tokens at a time, and a thread 4 columns of each. Beside products a
 //         block is small, and there and in the widest rows a thread takes several such groups.
-// Bytes:  6 for each element forward, 14 backward.
+// Bytes:  6 for each element forward, 14 backward; an FP8 copy adds 1, and if alone saves 2.
 // Floor:  memory bandwidth.
+#include "kernels/cuda/fp8/rows.cuh"
 #include "kernels/cuda/norm/norm.cuh"
 #include "kernels/cuda/runtime/device.cuh"
 
@@ -38,6 +39,10 @@ DEV Floats4 load_weight(const pm_norm &op, int width, int group = threadIdx.x) {
     return weight;
 }
 
+DEV int column_of(int group, int width) {
+    return 4 * group < width ? 4 * group : -1;
+}
+
 template <int GROUPS>
 __global__ void __launch_bounds__(MAX_THREADS) forward_kernel(const pm_norm op, int tokens) {
     await_turn();
@@ -57,14 +62,19 @@ __global__ void __launch_bounds__(MAX_THREADS) forward_kernel(const pm_norm op, 
         UNROLLED(t, TOKENS)
             UNROLLED(c, 4) squares[t] += residual[i][t][c] * residual[i][t][c];
     across_block(squares, 0.f, Add(), shared);
+    Pairs2 normed[GROUPS][TOKENS];
     UNROLLED(t, TOKENS) {
         const float inverse_rms = inverse_rms_of(squares[t], op.width, op.epsilon);
         UNROLLED(i, GROUPS) {
             UNROLLED(c, 4) residual[i][t][c] = residual[i][t][c] * inverse_rms * weight[i][c];
-            place(i).store(op.normed, t, pack(residual[i][t]));
+            normed[i][t] = pack(residual[i][t]);
+            place(i).store(op.normed, t, normed[i][t]);
         }
         if (threadIdx.x == 0 && token + t < tokens) op.inverse_rms[token + t] = inverse_rms;
     }
+    if (op.fp8.values.data)
+        quantize_rows(op.fp8, token, tokens - token, normed,
+                      [&](int i) { return column_of(group(i), op.width); });
 }
 
 struct Backward {
@@ -97,7 +107,8 @@ template <int TOKENS> struct Loaded {
             }
     }
     DEV void finish(const Backward &b, const Place &place, const Floats4 &weight,
-                    const float (&inverse_rms)[TOKENS], const float (&mean_along)[TOKENS]) {
+                    const float (&inverse_rms)[TOKENS], const float (&mean_along)[TOKENS],
+                    Pairs2 (&narrowed)[TOKENS]) {
         UNROLLED(t, TOKENS) {
             UNROLLED(c, 4) {
                 const float unit = unpack(normed[t])[c] * fast_reciprocal(weight[c]);
@@ -105,13 +116,14 @@ template <int TOKENS> struct Loaded {
                     inverse_rms[t] * (unpack(incoming[t])[c] * weight[c] - unit * mean_along[t]);
             }
             place.store(b.gradients.residual, t, residual[t]);
-            if (b.gradients.narrowed) place.store(b.gradients.narrowed, t, pack(residual[t]));
+            narrowed[t] = pack(residual[t]);
+            if (b.gradients.narrowed) place.store(b.gradients.narrowed, t, narrowed[t]);
         }
     }
 };
 
 // Blocks stay resident and stride over the tokens, so that each leaves one row of weight gradients.
-template <int TOKENS, int GROUPS, int THREADS> DEV void walk_backward(const Backward &b) {
+template <int TOKENS, int GROUPS, int THREADS, bool FP8> DEV void walk_backward(const Backward &b) {
     __shared__ float shared[2][TOKENS][WARP];
     // Beside products and one token at a time, the groups fill the row, so nothing needs a guard.
     constexpr bool FILLED = TOKENS == 1 && THREADS == BESIDE_THREADS;
@@ -138,10 +150,14 @@ template <int TOKENS, int GROUPS, int THREADS> DEV void walk_backward(const Back
         UNROLLED(t, TOKENS) along[t] *= inverse_width;
         if (GROUPS >= LATE_GROUPS)
             UNROLLED(i, GROUPS) loaded[i].load_residual(b, place(i));
+        Pairs2 narrowed[GROUPS][TOKENS];
         UNROLLED(i, GROUPS)
             loaded[i].finish(b, place(i),
                              GROUPS == 1 ? first_weight : load_weight(b.op, width, group(i)),
-                             inverse_rms, along);
+                             inverse_rms, along, narrowed[i]);
+        if (FP8)
+            quantize_rows(b.gradients.fp8, token, end - token, narrowed,
+                          [&](int i) { return column_of(group(i), width); });
     }
     UNROLLED(i, GROUPS) {
         const Floats4 weight = load_weight(b.op, width, group(i));
@@ -150,18 +166,18 @@ template <int TOKENS, int GROUPS, int THREADS> DEV void walk_backward(const Back
     }
 }
 
-template <int TOKENS, int MOST_THREADS, int GROUPS = 1>
+template <bool FP8, int TOKENS, int MOST_THREADS, int GROUPS = 1>
 __global__ void __launch_bounds__(MOST_THREADS) backward_kernel(const Backward b) {
     await_turn();
-    walk_backward<TOKENS, GROUPS, MOST_THREADS>(b);
+    walk_backward<TOKENS, GROUPS, MOST_THREADS, FP8>(b);
 }
 
 // Starts once the products before it have had their turn, so it need not wait for its inputs. It
 // waits at its end, so that later kernels find both done.
-template <int TOKENS, int GROUPS>
+template <bool FP8, int TOKENS, int GROUPS>
 __global__ void __launch_bounds__(BESIDE_THREADS, 65536 / BESIDE_THREADS / BESIDE_REGISTERS)
     beside_kernel(const Backward b) {
-    walk_backward<TOKENS, GROUPS, BESIDE_THREADS>(b);
+    walk_backward<TOKENS, GROUPS, BESIDE_THREADS, FP8>(b);
     await_turn();
 }
 
@@ -178,14 +194,14 @@ struct Shape {
     int tokens_at_once, threads, most_blocks;
 };
 
-template <int TOKENS, int GROUPS> Shape beside_shape(const Device &device) {
-    return {beside_kernel<TOKENS, GROUPS>, TOKENS, BESIDE_THREADS, device.multiprocessors};
+template <bool FP8, int TOKENS, int GROUPS> Shape beside_shape(const Device &device) {
+    return {beside_kernel<FP8, TOKENS, GROUPS>, TOKENS, BESIDE_THREADS, device.multiprocessors};
 }
 
-Shape backward_shape(const Device &device, int64_t width, bool beside) {
-    const Shape by_groups[] = {beside_shape<4, 1>(device), beside_shape<2, 2>(device),
-                               beside_shape<1, 3>(device), beside_shape<1, 4>(device),
-                               beside_shape<1, 5>(device)};
+template <bool FP8> Shape backward_shape(const Device &device, int64_t width, bool beside) {
+    const Shape by_groups[] = {beside_shape<FP8, 4, 1>(device), beside_shape<FP8, 2, 2>(device),
+                               beside_shape<FP8, 1, 3>(device), beside_shape<FP8, 1, 4>(device),
+                               beside_shape<FP8, 1, 5>(device)};
     const size_t groups = pm_ceil_div(width / 4, BESIDE_THREADS);
     if (beside && groups <= PM_COUNT(by_groups)) {
         const Shape &shape = by_groups[groups - 1];
@@ -193,10 +209,11 @@ Shape backward_shape(const Device &device, int64_t width, bool beside) {
     }
     // A block that is alone on its multiprocessor has registers to spare, and needs more in flight.
     const int threads = threads_for(width), blocks = resident_blocks(device, width);
-    if (width > 4 * MAX_THREADS) return {backward_kernel<1, MAX_THREADS, 2>, 1, threads, blocks};
+    if (width > 4 * MAX_THREADS)
+        return {backward_kernel<FP8, 1, MAX_THREADS, 2>, 1, threads, blocks};
     if (threads > MAX_THREADS / 2 && threads <= DEEP_THREADS)
-        return {backward_kernel<4, DEEP_THREADS>, 4, threads, blocks};
-    return {backward_kernel<2, MAX_THREADS>, 2, threads, blocks};
+        return {backward_kernel<FP8, 4, DEEP_THREADS>, 4, threads, blocks};
+    return {backward_kernel<FP8, 2, MAX_THREADS>, 2, threads, blocks};
 }
 
 } // namespace
@@ -217,11 +234,14 @@ void norm_backward(pm_device *base, const pm_norm *op, const pm_norm_gradients *
     Device &device = cuda_device(base);
     const int tokens = device.batch.tokens;
     const bool grouped = start_beside(device, gradients->beside);
-    const Shape shape = backward_shape(device, op->width, grouped);
+    const bool fp8 = gradients->fp8.values.data;
+    const Shape shape =
+        (fp8 ? backward_shape<true> : backward_shape<false>)(device, op->width, grouped);
     const int blocks = PM_MIN(pm_ceil_div(tokens, shape.tokens_at_once), shape.most_blocks);
     float *parts = reinterpret_cast<float *>(device.work);
-    launch(device, "norm gradient", shape.kernel, blocks, shape.threads, 0,
-           Backward{*op, *gradients, tokens, parts});
+    Backward backward{*op, *gradients, tokens, parts};
+    if (fp8 && gradients->fp8.alone) backward.gradients.narrowed = nullptr;
+    launch(device, "norm gradient", shape.kernel, blocks, shape.threads, 0, backward);
     add_parts(device,
               {parts, blocks, gradients->accumulate, {gradients->weight}, {int(op->width)}});
 }

@@ -36,7 +36,7 @@ inline bool describe_matrix(Matrix &matrix, int64_t row_count, int spans, int sp
                               FAR + 1};
     const uint64_t strides[] = {span_columns * sizeof(bf16), pitch, pitch, whole_turn - pitch};
     const uint32_t box[] = {SIDE, 1, SIDE, 1, 1};
-    return describe_tensor(matrix.map, matrix.rows.data, false, 5, sizes, strides, box);
+    return describe_tensor(matrix.map, matrix.rows.data, sizeof(bf16), 5, sizes, strides, box);
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -100,6 +100,11 @@ template <int PENDING> DEV void await_store_reads() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
+// Waits until all of them have reached memory.
+DEV void await_stores() {
+    asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
 // Lets the copy engine see what this thread wrote to shared memory.
 DEV void publish_shared() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -131,6 +136,10 @@ DEV uint32_t await_high_half(uint32_t address, uint32_t high) {
                      : "memory");
     while (word >> 16 != high);
     return word;
+}
+
+DEV Pairs4 load_transposed(uint32_t row) {
+    return load_transposed(*static_cast<const Pairs4 *>(__cvta_shared_to_generic(row)));
 }
 
 // The reverse of load_matrices.
@@ -198,14 +207,21 @@ DEV uint32_t bits_of_sum(float sum) {
 #define SUMS_128 SUMS_64, SIXTEEN(32), SIXTEEN(48)
 #define SUMS_192 SUMS_128, SIXTEEN(64), SIXTEEN(80)
 #define SUMS_256 SUMS_192, SIXTEEN(96), SIXTEEN(112)
-#define PRODUCT(n, A, B, ADD, HOW, ...) \
+#define PRODUCT_OF(TYPES, n, A, B, ADD, HOW, ...) \
     if constexpr (COLUMNS == n) \
         asm volatile("{.reg .pred add; setp.ne.b32 add, " ADD ", 0; " \
-                     "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " \
-                     "{" NAMES_##n "}, " A ", " B ", add, 1, 1, " HOW ";}" \
+                     "wgmma.mma_async.sync.aligned.m64n" #n TYPES \
+                     " {" NAMES_##n "}, " A ", " B ", add, 1, 1" HOW ";}" \
                      : SUMS_##n : __VA_ARGS__)
+#define PRODUCT(n, A, B, ADD, HOW, ...) \
+    PRODUCT_OF("k16.f32.bf16.bf16", n, A, B, ADD, ", " HOW, __VA_ARGS__)
+#define FP8_PRODUCT(n, A, B, ADD) \
+    PRODUCT_OF("k32.f32.e4m3.e4m3", n, A, B, ADD, "", "l"(a), "l"(b), "r"(add))
+#define MIXED_PRODUCT(n, A, B, ADD) \
+    PRODUCT_OF("k32.f32.e4m3.e5m2", n, A, B, ADD, "", A_REGISTERS, "l"(b), "r"(add))
 #define BOTH_SHARED "l"(a), "l"(b), "r"(add), "n"(int(A_DOWN)), "n"(int(B_DOWN))
-#define A_HELD "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(add), "n"(int(B_DOWN))
+#define A_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
+#define A_HELD A_REGISTERS, "l"(b), "r"(add), "n"(int(B_DOWN))
 // clang-format on
 
 // sums[64 x COLUMNS] = a[64 x 16] b[16 x COLUMNS], added to them with `add`. The operands are
@@ -224,6 +240,21 @@ template <int COLUMNS, bool B_DOWN>
 DEV void multiply(float *sums, const Pairs4 &a, uint64_t b, int add) {
     PRODUCT(64, "{%32, %33, %34, %35}", "%36", "%37", "%38", A_HELD);
     PRODUCT(128, "{%64, %65, %66, %67}", "%68", "%69", "%70", A_HELD);
+}
+
+// In E4M3, with 32 of k, which must run along the rows of both.
+template <int COLUMNS> DEV void multiply_fp8(float *sums, uint64_t a, uint64_t b, int add) {
+    FP8_PRODUCT(64, "%32", "%33", "%34");
+    FP8_PRODUCT(128, "%64", "%65", "%66");
+    FP8_PRODUCT(192, "%96", "%97", "%98");
+    FP8_PRODUCT(256, "%128", "%129", "%130");
+}
+
+// The same with `b` in E5M2. Lane 4g + q holds k = 4q to 4q + 3 of rows g and g + 8 of `a`, and
+// then k + 16 of both.
+template <int COLUMNS> DEV void multiply_fp8(float *sums, const Pairs4 &a, uint64_t b, int add) {
+    MIXED_PRODUCT(128, "{%64, %65, %66, %67}", "%68", "%69");
+    MIXED_PRODUCT(256, "{%128, %129, %130, %131}", "%132", "%133");
 }
 
 // sums[64 x 32] += a[64 x 16] b[16 x 32], where each warp holds its rows of `a` as for an mma. In

@@ -13,7 +13,8 @@ struct Rows {
     int pitch_bytes;
 
     Rows() = default;
-    Rows(pm_rows rows) : data(static_cast<char *>(rows.data)), pitch_bytes(rows.pitch * 2) {}
+    __host__ DEV Rows(pm_rows rows)
+        : data(static_cast<char *>(rows.data)), pitch_bytes(rows.pitch * 2) {}
     __host__ DEV Rows(bf16 *first, int pitch)
         : data(reinterpret_cast<char *>(first)), pitch_bytes(pitch * 2) {}
     template <class X> DEV X *at(int token, int column) const {

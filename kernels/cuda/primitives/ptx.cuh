@@ -48,12 +48,13 @@ cudaError_t start_kernel(void (*kernel)(Parameters...), unsigned blocks, unsigne
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
-// Tells the tensor copy engine of sm_90 about a tensor of bf16 or fp32, and the boxes in which it
-// is moved: see SharedRows. The innermost dimension comes first, and has no entry in
+// Tells the tensor copy engine of sm_90 about a tensor of FP8, bf16 or fp32, and the boxes in which
+// it is moved: see SharedRows. The innermost dimension comes first, and has no entry in
 // `stride_bytes`.
 using TensorMap = CUtensorMap;
-inline bool describe_tensor(TensorMap &map, void *data, bool fp32, int rank, const uint64_t *sizes,
-                            const uint64_t *stride_bytes, const uint32_t *box) {
+inline bool describe_tensor(TensorMap &map, void *data, int element_bytes, int rank,
+                            const uint64_t *sizes, const uint64_t *stride_bytes,
+                            const uint32_t *box) {
     static const auto encode = [] {
         void *found = nullptr;
         cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
@@ -62,13 +63,14 @@ inline bool describe_tensor(TensorMap &map, void *data, bool fp32, int rank, con
     }();
     const uint32_t steps[] = {1, 1, 1, 1, 1};
     const bool whole_rows = rank == 2; // the next box along them will be wanted too
-    return encode &&
-           encode(&map, fp32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-                  rank, data, sizes, stride_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                  CU_TENSOR_MAP_SWIZZLE_128B,
-                  whole_rows ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
-                             : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+    const CUtensorMapDataType type = element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                     : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
+                                                          : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    return encode && encode(&map, type, rank, data, sizes, stride_bytes, box, steps,
+                            CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                            whole_rows ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                                       : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
 template <class X> DEV X *dynamic_shared() {
@@ -153,6 +155,33 @@ DEV Pair fma2(Pair a, Pair b, Pair c) {
 
 DEV Pair max2(Pair a, Pair b) {
     return bits_of(__hmax2(pair_of(a), pair_of(b)));
+}
+
+// Compares the halves as unsigned integers.
+DEV Pair larger_halves(Pair a, Pair b) {
+    return __vmaxu2(a, b);
+}
+
+// Four values as FP8, the first in the lowest byte. No older card is given FP8 to do.
+#if __CUDA_ARCH__ >= 890
+#define PACK_FP8(format)                                                                           \
+    "{.reg .b16 low, high; cvt.rn.satfinite." format                                               \
+    "x2.f32 low, %2, %1; cvt.rn.satfinite." format                                                 \
+    "x2.f32 high, %4, %3; mov.b32 %0, {low, high};}"
+#else
+#define PACK_FP8(format) "mov.b32 %0, 0x7f7f7f7f;" // NaN
+#endif
+
+DEV uint32_t pack_e4m3(const Floats4 &v) {
+    uint32_t packed;
+    asm(PACK_FP8("e4m3") : "=r"(packed) : "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]));
+    return packed;
+}
+
+DEV uint32_t pack_e5m2(const Floats4 &v) {
+    uint32_t packed;
+    asm(PACK_FP8("e5m2") : "=r"(packed) : "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]));
+    return packed;
 }
 
 // Copies from global to shared memory that run beside the thread.

@@ -1,5 +1,5 @@
 // Maths:  out = a b, or out += a b, for each product of a group; sums in fp32.
-// Shapes: a and b bf16, out bf16 or fp32, in the model's four combinations. See tiles.cuh.
+// Shapes: a and b bf16 or FP8, out bf16 or fp32, as the model combines them. See tiles.cuh.
 // Split:  a block has 128 rows of a tile, a warpgroup 64. A cluster's blocks each load half of b.
 // Bytes:  operands come mostly from L2; the copy engine stores or adds each result once.
 // Floor:  the tensor cores.
@@ -27,9 +27,10 @@ constexpr int TICKETS_AT = BARRIERS_AT + 2 * STAGES * sizeof(uint64_t);
 constexpr int SHARED_BYTES = TICKETS_AT + TICKETS * sizeof(uint32_t);
 
 // In an operand that is DOWN, k runs from row to row.
-template <bool A, bool B, bool FLOATS, int MOST_HELD> struct Kind {
-    static constexpr bool A_DOWN = A, B_DOWN = B, FP32 = FLOATS;
-    static constexpr int HELD = MOST_HELD; // see Sender
+template <bool A, bool B, bool FLOATS, int MOST_HELD, bool BYTES = false> struct Kind {
+    static constexpr bool A_DOWN = A, B_DOWN = B, FP32 = FLOATS, FP8 = BYTES;
+    static constexpr bool TURNS_A = FP8 && A_DOWN; // see load_turned
+    static constexpr int HELD = MOST_HELD;         // see Sender
     // Beside the weights' gradients, another kernel needs its share. (ptxas 13.0 crashes if
     // IntoResidual holds 5.)
     static constexpr int REGISTERS =
@@ -40,10 +41,16 @@ using Forward = Kind<false, false, false, 2>;
 using IntoResidual = Kind<false, false, true, 4>;
 using InputGradient = Kind<false, true, false, 2>;
 using WeightGradient = Kind<true, true, true, 3>;
+using Fp8Narrow = Kind<false, false, false, 2, true>;
+using Fp8IntoResidual = Kind<false, false, true, 4, true>;
+using Fp8WeightGradient = Kind<true, false, true, 2, true>;
 
 struct Group {
     CUtensorMap operands[PM_MOST_PRODUCTS][2], results[PM_MOST_PRODUCTS];
-    int accumulate[PM_MOST_PRODUCTS];
+    struct {
+        const float *a_scales, *b_scale;
+        int rows, accumulate;
+    } details[PM_MOST_PRODUCTS];
     unsigned *next_turn; // 0 between launches
     Tiles tiles;
 };
@@ -122,8 +129,12 @@ template <class K> struct Feeder {
         place = (of_b * A_BOXES + box) * BOX_BYTES;
         expected_bytes = (of_b ? max(min(tile.boxes - pair, 2), 0) : 1) * BOX_BYTES;
         steps_left = group.tiles.steps;
-        stride = turn / (gridDim.x / 2) % 2 ? -BOX : BOX;
-        k = stride > 0 ? 0 : (steps_left - 1) * BOX;
+        stride = turn / (gridDim.x / 2) % 2 ? -step_depth(K::FP8) : step_depth(K::FP8);
+        k = stride > 0 ? 0 : (steps_left - 1) * step_depth(K::FP8);
+        if (K::TURNS_A && !of_b) { // a box is then as wide as both warpgroups, and half as deep
+            side = first_row(tile);
+            k += box * BOX;
+        }
     }
     DEV void feed() {
         if (steps_left == 0) {
@@ -166,6 +177,7 @@ template <class K> struct Sender {
     Parcel held[HELD];
     Tile tile{};
     int next = 0, outbox = 0;
+    bool adds = false;
 
     DEV bool has_more() const {
         return next * PARCEL_COLUMNS < tile.boxes * BOX;
@@ -176,12 +188,14 @@ template <class K> struct Sender {
         if (lane == 0) await_store_reads<OUTBOXES - 1>();
         __syncwarp();
         // The swizzle: a row's 16-byte units are numbered xor the row.
-        const int row = K::FP32 ? lane / 4 : lane % 16, unit = K::FP32 ? lane / 2 % 2 : lane / 16;
+        const int row = K::TURNS_A ? lane / 4 * 2 : K::FP32 ? lane / 4 : lane % 16;
+        const int unit = K::FP32 ? lane / 2 % 2 : lane / 16;
         const uint32_t first = box + row * ROW_BYTES + (unit ^ row % 8) * 16;
+        const uint32_t second = K::TURNS_A ? (first ^ 16) + ROW_BYTES : first + 8 * ROW_BYTES;
         UNROLLED(j, 4) {
             if (K::FP32)
                 UNROLLED(half, 2)
-                    store_shared((first ^ 32 * j) + lane % 2 * 8 + half * 8 * ROW_BYTES,
+                    store_shared(((half ? second : first) ^ 32 * j) + lane % 2 * 8,
                                  parcel[4 * j + 2 * half], parcel[4 * j + 2 * half + 1]);
             else
                 store_matrices(first ^ 32 * j, parcel + 4 * j);
@@ -190,8 +204,7 @@ template <class K> struct Sender {
         __syncwarp();
         if (lane == 0)
             store_box(group.results[tile.product], first_row(tile) + warp * WARP_ROWS,
-                      tile.first_box * BOX + next * PARCEL_COLUMNS, box,
-                      group.accumulate[tile.product]);
+                      tile.first_box * BOX + next * PARCEL_COLUMNS, box, adds);
         outbox ^= 1;
     }
     DEV void send_held() {
@@ -202,24 +215,57 @@ template <class K> struct Sender {
     DEV void finish() {
         while (has_more()) send_held();
     }
-    DEV static void wrap(Parcel &parcel, const Sums &sums, int index) {
-        const float *first = sums + index * PARCEL_COLUMNS / 2;
-        UNROLLED(i, 16)
-            parcel[i] = K::FP32 ? bits_of_sum(first[i]) : pack(first[2 * i], first[2 * i + 1]);
+    // What the sums of this thread's two rows of a tile are multiplied by.
+    DEV Floats2 factors_of(Tile of) const {
+        if (!K::FP8) return {};
+        const auto &details = group.details[of.product];
+        const int row = first_row(of) + warp * WARP_ROWS + threadIdx.x % WARP / 4;
+        Floats2 factors = {*details.b_scale, *details.b_scale};
+        if (!K::A_DOWN)
+            UNROLLED(i, 2) factors[i] *= details.a_scales[min(row + 8 * i, details.rows - 1)];
+        return factors;
     }
-    DEV void take(Tile finished, const Sums &sums) {
+    DEV static void wrap(Parcel &parcel, const Sums &sums, Floats2 factors, int index) {
+        const auto value = [&](int i) {
+            const float sum = sums[index * PARCEL_COLUMNS / 2 + i];
+            return K::FP8 ? sum * factors[i / 2 % 2] : sum;
+        };
+        UNROLLED(i, 16)
+            parcel[i] = K::FP32 ? bits_of_sum(value(i)) : pack(value(2 * i), value(2 * i + 1));
+    }
+    // With `again`, these sums are added to the last ones, which were of the same tile.
+    DEV void take(Tile finished, const Sums &sums, Floats2 factors, bool again) {
         finish();
+        if (again) await_stores();
         tile = finished;
+        adds = again || group.details[tile.product].accumulate;
         UNROLLED(i, PROMPT) {
             Parcel parcel;
-            wrap(parcel, sums, i);
+            wrap(parcel, sums, factors, i);
             next = i;
             if (has_more()) send(parcel);
         }
-        UNROLLED(i, HELD) wrap(held[i], sums, PROMPT + i);
+        UNROLLED(i, HELD) wrap(held[i], sums, factors, PROMPT + i);
         next = PROMPT;
     }
 };
+
+// In FP8, wgmma takes no operand from shared memory whose k runs from row to row, but it takes `a`
+// from registers. This turns 32 rows of a warp's 16 columns on the way there, which saves the
+// gradients a transposed copy. ldmatrix turns pairs of bytes, so the even columns become rows 0 to
+// 7 of the sums, and the odd ones rows 8 to 15.
+DEV Pairs4 load_turned(uint32_t first_row, int warp) {
+    const unsigned lane = threadIdx.x % WARP, pair = lane % 8 / 2;
+    // Lanes 2 and 3 of each four get their pairs of rows the other way round, against bank
+    // conflicts.
+    const unsigned row = lane / 16 * 16 + pair * 4 + (lane / 8 % 2 ^ pair / 2) * 2 + lane % 2;
+    const Pairs4 pairs = load_transposed(first_row + row * ROW_BYTES + (warp ^ row % 8) * 16);
+    const unsigned even = lane % 4 < 2 ? 0x6420 : 0x2064;
+    Pairs4 turned;
+    UNROLLED(i, 4)
+        turned[i] = __byte_perm(pairs[i / 2 * 2], pairs[i / 2 * 2 + 1], even + i % 2 * 0x1111);
+    return turned;
+}
 
 template <class K> struct Worker {
     const Group &group;
@@ -234,29 +280,68 @@ template <class K> struct Worker {
         const int lane = threadIdx.x % WARP;
         arrive_if(on && lane < 2, emptied(step - 1), lane);
     }
-    template <int BOXES> DEV void sum_tile() {
-        // How far a descriptor moves for 16 of k.
+    DEV uint64_t b_of_step() const {
+        return describe_boxes(stage_of(step) + A_BOXES * BOX_BYTES);
+    }
+    template <int BOXES> DEV void start_step(bool add) {
+        // How far a descriptor moves for a quarter of the step.
         constexpr int A_MOVE = K::A_DOWN ? ROW_BYTES : 2, B_MOVE = K::B_DOWN ? ROW_BYTES : 2;
+        const uint64_t a = describe_boxes(stage_of(step) + warp / 4 * BOX_BYTES), b = b_of_step();
+        begin_products();
+        UNROLLED(i, 4) {
+            if constexpr (K::FP8)
+                multiply_fp8<BOXES * BOX>(sums, a + i * A_MOVE, b + i * B_MOVE, i || add);
+            else
+                multiply<BOXES * BOX, K::A_DOWN, K::B_DOWN>(sums, a + i * A_MOVE, b + i * B_MOVE,
+                                                            i || add);
+        }
+        commit_products();
+    }
+    // One half's registers are loaded while the other's products run.
+    template <int BOXES> DEV void start_turned_half(int half, bool add) {
+        Pairs4 a[2];
+        UNROLLED(i, 2) a[i] = load_turned(stage_of(step) + (2 * half + i) * 32 * ROW_BYTES, warp);
+        const uint64_t b = b_of_step() + 4 * half;
+        begin_products();
+        UNROLLED(i, 2) multiply_fp8<BOXES * BOX>(sums, a[i], b + 2 * i, i || add);
+        commit_products();
+    }
+    template <int BOXES> DEV void sum_tile(int steps) {
+        constexpr int SEND_STEPS = K::FP8 ? 2 : 4;
         int done = 0;
 #pragma unroll 1
         do {
             await_phase(filled(step), step / STAGES % 2);
-            const uint64_t a = describe_boxes(stage_of(step) + warp / 4 * BOX_BYTES);
-            const uint64_t b = describe_boxes(stage_of(step) + A_BOXES * BOX_BYTES);
-            begin_products();
-            UNROLLED(i, BOX / 16)
-                multiply<BOXES * BOX, K::A_DOWN, K::B_DOWN>(sums, a + i * A_MOVE, b + i * B_MOVE,
-                                                            i || done);
-            commit_products();
+            if constexpr (K::TURNS_A)
+                start_turned_half<BOXES>(0, done);
+            else
+                start_step<BOXES>(done);
             await_products<1>();
             release_last_stage(done > 0);
+            if constexpr (K::TURNS_A) start_turned_half<BOXES>(1, true);
             if (feeds && step > 0) feeder.feed();
-            if (done % 4 == 3 && sender.has_more()) sender.send_held();
+            if (done % SEND_STEPS == SEND_STEPS - 1 && sender.has_more()) sender.send_held();
+            if constexpr (K::TURNS_A) await_products<1>();
             step++;
-        } while (++done < group.tiles.steps);
+        } while (++done < steps);
         await_products<0>();
         pin(sums);
         release_last_stage(true);
+    }
+    DEV void sum_and_send(Tile tile, int steps, bool again) {
+        const Floats2 factors = sender.factors_of(tile);
+        // Each width that turns `a` takes registers of its own, and two are all that fit.
+        if constexpr (K::TURNS_A)
+            tile.boxes <= 2 ? sum_tile<2>(steps) : sum_tile<TILE_BOXES>(steps);
+        else if (tile.boxes == 1)
+            sum_tile<1>(steps);
+        else if (tile.boxes == 2)
+            sum_tile<2>(steps);
+        else if (tile.boxes == 3)
+            sum_tile<3>(steps);
+        else
+            sum_tile<TILE_BOXES>(steps);
+        sender.take(tile, sums, factors, again);
     }
     DEV void run() {
         if (is_dealer()) post_ticket(0, draw_turn(group));
@@ -266,15 +351,11 @@ template <class K> struct Worker {
 #pragma unroll 1
         for (int ticket = 0, turn; (turn = await_ticket(ticket)) < group.tiles.count; ticket++) {
             const Tile tile = group.tiles.each[turn];
-            if (tile.boxes == 1)
-                sum_tile<1>();
-            else if (tile.boxes == 2)
-                sum_tile<2>();
-            else if (tile.boxes == 3)
-                sum_tile<3>();
-            else
-                sum_tile<TILE_BOXES>();
-            sender.take(tile, sums);
+            const int steps = group.tiles.steps, most = group.tiles.sum_steps;
+            if (!K::TURNS_A) sum_and_send(tile, steps, false);
+#pragma unroll 1
+            for (int done = 0; K::TURNS_A && done < steps; done += most)
+                sum_and_send(tile, min(most, steps - done), done > 0);
         }
         sender.finish();
         await_store_reads<0>();
@@ -304,13 +385,23 @@ template <class K> __global__ void group_kernel(const __grid_constant__ Group) {
 
 namespace {
 
-bool describe_rows(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns, bool fp32,
-                   uint32_t box_rows) {
-    const uint32_t element_bytes = fp32 ? sizeof(float) : sizeof(bf16);
+bool describe_rows(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t columns,
+                   uint32_t element_bytes, uint32_t box_rows) {
     const uint64_t sizes[] = {uint64_t(columns), uint64_t(row_count)};
     const uint64_t pitch_bytes = rows.pitch * element_bytes;
     const uint32_t box[] = {ROW_BYTES / element_bytes, box_rows};
-    return describe_tensor(map, rows.data, fp32, 2, sizes, &pitch_bytes, box);
+    return describe_tensor(map, rows.data, element_bytes, 2, sizes, &pitch_bytes, box);
+}
+
+auto kernel_for(const pm_matmul &op) {
+    if (op.b_scale)
+        return op.transpose_a ? group_kernel<Fp8WeightGradient>
+               : op.fp32_out  ? group_kernel<Fp8IntoResidual>
+                              : group_kernel<Fp8Narrow>;
+    return op.transpose_a    ? group_kernel<WeightGradient>
+           : !op.transpose_b ? group_kernel<InputGradient>
+           : op.fp32_out     ? group_kernel<IntoResidual>
+                             : group_kernel<Forward>;
 }
 
 } // namespace
@@ -335,20 +426,15 @@ bool start_group(Device &device, const pm_products &products, bool alone) {
     if (!plan_tiles(products, alone, clusters, group.tiles)) return false;
     for (int i = 0; i < products.count; i++) {
         const pm_matmul &op = products.each[i];
-        group.accumulate[i] = op.accumulate;
+        group.details[i] = {op.a_scales, op.b_scale, int(op.m), op.accumulate};
         if (!describe_rows(group.operands[i][0], op.a, op.transpose_a ? op.k : op.m,
-                           op.transpose_a ? op.m : op.k, false, BOX) ||
+                           op.transpose_a ? op.m : op.k, operand_bytes(op), BOX) ||
             !describe_rows(group.operands[i][1], op.b, op.transpose_b ? op.n : op.k,
-                           op.transpose_b ? op.k : op.n, false, BOX) ||
-            !describe_rows(group.results[i], op.out, op.m, op.n, op.fp32_out, WARP_ROWS))
+                           op.transpose_b ? op.k : op.n, operand_bytes(op), BOX) ||
+            !describe_rows(group.results[i], op.out, op.m, op.n, result_bytes(op), WARP_ROWS))
             return false;
     }
-    const pm_matmul &first = products.each[0];
-    const auto kernel = first.transpose_a    ? group_kernel<WeightGradient>
-                        : !first.transpose_b ? group_kernel<InputGradient>
-                        : first.fp32_out     ? group_kernel<IntoResidual>
-                                             : group_kernel<Forward>;
-    launch(device, "a group of products", kernel, 2 * PM_MIN(clusters, group.tiles.count), THREADS,
-           SHARED_BYTES, group);
+    launch(device, "a group of products", kernel_for(products.each[0]),
+           2 * PM_MIN(clusters, group.tiles.count), THREADS, SHARED_BYTES, group);
     return true;
 }

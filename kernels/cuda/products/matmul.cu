@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/cuda/products/cublas.cuh"
+#include "kernels/cuda/products/tiles.cuh"
 
 struct Product {
     ProductShape shape;
@@ -52,6 +53,7 @@ void close_products(Products *products) {
 void matmul(pm_device *base, const pm_matmul *op) {
     Device &device = cuda_device(base);
     if (!require(device, device.work, "a product was asked for before `prepare`")) return;
+    if (op->b_scale) return start_fp8(device, *op);
     if (start_group(device, {op->name, op, 1}, true)) return;
     const Cublas &cublas = device.products->cublas;
     Product *product = find_product(*device.products, shape_of(*op));

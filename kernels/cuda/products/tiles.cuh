@@ -6,8 +6,21 @@
 
 #include "kernels/cuda/runtime/device.cuh"
 
-constexpr int BOX = 64; // the side of what one copy brings, and the k of one step
+constexpr int BOX = 64; // the side of what one copy brings, in bf16
 constexpr int TILE_BOXES = 4, TILE_SIDE = TILE_BOXES * BOX;
+
+// The k of one step.
+__host__ __device__ constexpr int step_depth(bool fp8) {
+    return fp8 ? 2 * BOX : BOX;
+}
+
+inline int operand_bytes(const pm_matmul &op) {
+    return op.b_scale ? 1 : sizeof(bf16);
+}
+
+inline int result_bytes(const pm_matmul &op) {
+    return op.fp32_out ? sizeof(float) : sizeof(bf16);
+}
 
 // TILE_SIDE rows of one product's result, and up to as many columns. It may reach past the edges.
 struct alignas(4) Tile {
@@ -17,9 +30,13 @@ struct alignas(4) Tile {
 struct Tiles {
     static constexpr int MOST = 1792; // enough for the widest model's weight gradients
     int count, steps;
+    int sum_steps; // of an FP8 weight gradient, between two additions to its result
     Tile each[MOST];
 };
 
 // Covers each result once. False if the products do not suit the kernel, or cuBLASLt is faster;
 // `alone` is for one product with nothing beside it. Only shapes count, so runs repeat bit for bit.
 bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &tiles);
+
+// FP8 products all run in this kernel; one with too many tiles for a list runs in parts.
+void start_fp8(Device &device, const pm_matmul &op);

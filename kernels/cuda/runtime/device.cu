@@ -119,10 +119,15 @@ void phase(pm_device *, const char *name) {
 
 size_t scratch_bytes(const pm_device *device, const pm_limits *limits) {
     const Device &gpu = *static_cast<const Device *>(device);
-    const size_t needs[] = {matmul_work_bytes(),          embedding_work_bytes(*limits),
-                            norm_work_bytes(gpu),         gated_norm_work_bytes(gpu, *limits),
-                            conv_work_bytes(*limits),     scan_work_bytes(*limits),
-                            ssd_work_bytes(gpu, *limits), attention_work_bytes(*limits)};
+    const size_t needs[] = {matmul_work_bytes(),
+                            embedding_work_bytes(*limits),
+                            norm_work_bytes(gpu),
+                            gated_norm_work_bytes(gpu, *limits),
+                            conv_work_bytes(*limits),
+                            scan_work_bytes(*limits),
+                            ssd_work_bytes(gpu, *limits),
+                            attention_work_bytes(*limits),
+                            fp8_work_bytes()};
     size_t most = 0;
     for (size_t need : needs) most = PM_MAX(most, need);
     return batch_bytes(*limits) + most;
@@ -242,6 +247,7 @@ pm_device *open_gpu(int local_rank, cudaStream_t stream, pm_error *err) {
     device->kernels = &KERNELS;
     describe_card(*device, properties.name, properties.multiProcessorCount);
     device->clusters = count_clusters();
+    device->has_fp8 = device->clusters > 0; // only that kernel multiplies in FP8
     device->runs_90a = is_90a(probe_kernel);
     device->starts_early = awaits_turn(probe_kernel);
     // A build for sm_80 runs on a newer card as it would on the smallest, so that one card tests
@@ -276,6 +282,7 @@ pm_device *pm_cuda_imagine(const pm_card *card, pm_error *err) {
     auto *device = static_cast<ImaginedDevice *>(pm_allocate(1, sizeof(ImaginedDevice), err));
     if (!device) return nullptr;
     describe_card(*device, card->name, card->multiprocessors);
+    device->has_fp8 = card->has_fp8;
     device->memory_bytes = size_t(card->memory_bytes);
     device->table = KERNELS;
     device->table.memory = imagined_memory;

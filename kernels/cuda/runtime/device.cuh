@@ -86,6 +86,7 @@ void add_parts(Device &device, const PartSums &sums);
 
 // What each operator needs of `work`.
 size_t matmul_work_bytes();
+size_t fp8_work_bytes();
 size_t embedding_work_bytes(const pm_limits &limits);
 size_t norm_work_bytes(const Device &device);
 size_t gated_norm_work_bytes(const Device &device, const pm_limits &limits);

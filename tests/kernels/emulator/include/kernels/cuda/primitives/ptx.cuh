@@ -1,7 +1,10 @@
 // kernels/cuda/primitives/ptx.cuh in plain C++, written from the PTX manual's fragment layouts.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/cuda/primitives/values.cuh"
+#include "kernels/fp8_values.h"
 
 using emulator::await_turn;
 
@@ -118,6 +121,22 @@ inline Pair mul2(Pair a, Pair b) {
 inline Pair max2(Pair a, Pair b) {
     using emulator::half_of;
     return emulator::each_half([&](int h) { return fmaxf(half_of(a, h), half_of(b, h)); });
+}
+
+inline Pair larger_halves(Pair a, Pair b) {
+    return std::max(a & 0xffff, b & 0xffff) | std::max(a >> 16, b >> 16) << 16;
+}
+
+inline uint32_t pack_e4m3(const Floats4 &values) {
+    uint32_t packed = 0;
+    for (int i = 0; i < 4; i++) packed |= uint32_t(pm_round_e4m3(values[i])) << 8 * i;
+    return packed;
+}
+
+inline uint32_t pack_e5m2(const Floats4 &values) {
+    uint32_t packed = 0;
+    for (int i = 0; i < 4; i++) packed |= uint32_t(pm_round_e5m2(values[i])) << 8 * i;
+    return packed;
 }
 
 template <int BYTES> void copy_async(void *to, const void *from, bool valid) {
