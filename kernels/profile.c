@@ -66,14 +66,20 @@ static pm_profile_row *find_row(pm_profile *profile, const char *name) {
     return row;
 }
 
-static timed_call begin(pm_device *device, const char *name, double bytes, double flops) {
+typedef struct {
+    const char *name;
+    double bytes, flops, fp8_flops;
+} cost;
+
+static timed_call begin(pm_device *device, cost all) {
     profiler *p = (profiler *)device;
     if (!p->recording) return (timed_call){0};
-    pm_profile_row *row = find_row(&p->profile, name);
-    row->is_matmul = flops > 0;
+    pm_profile_row *row = find_row(&p->profile, all.name);
+    row->is_matmul = all.flops > 0;
     row->calls++;
-    row->bytes += bytes;
-    row->flops += flops;
+    row->bytes += all.bytes;
+    row->flops += all.flops;
+    row->fp8_flops += all.fp8_flops;
     return (timed_call){.row = row, .start = set_mark(device)};
 }
 
@@ -85,12 +91,13 @@ static void end(pm_device *device, timed_call call) {
 }
 
 #define PASS(function, ...) inner_of(device)->kernels->function(inner_of(device), __VA_ARGS__)
-#define TIME(name, bytes, flops, call)                                                             \
+#define TIME_COST(all, call)                                                                       \
     do {                                                                                           \
-        timed_call timed = begin(device, name, bytes, flops);                                      \
+        timed_call timed = begin(device, all);                                                     \
         call;                                                                                      \
         end(device, timed);                                                                        \
     } while (0)
+#define TIME(name, bytes, flops, call) TIME_COST(((cost){name, bytes, flops, 0}), call)
 
 // The size of `activations` and `floats` columns, for every token of the batch.
 static double batch_bytes(const pm_device *device, int64_t activations, int64_t floats) {
@@ -167,26 +174,51 @@ static void load_batch(pm_device *device, const pm_batch *batch) {
     TIME("load_batch", batch_bytes(device, 0, 2), 0, PASS(load_batch, batch));
 }
 
-typedef struct {
-    const char *name;
-    double bytes, flops;
-} cost;
-
 static cost with_products(const pm_device *device, cost total, const pm_products *products) {
     for (int i = 0; i < products->count; i++) {
         const pm_matmul *op = &products->each[i];
         double m = (double)op->m, n = (double)op->n, k = (double)op->k;
         double out_bytes = m * n * (op->fp32_out ? sizeof(float) : device->activation_bytes);
         total.name = products->name;
-        total.bytes += (m + n) * k * device->activation_bytes + out_bytes * (1 + op->accumulate);
+        total.bytes += (m + n) * k * (op->b_scale ? 1 : device->activation_bytes) +
+                       out_bytes * (1 + op->accumulate);
         total.flops += 2 * m * n * k;
+        if (op->b_scale) total.fp8_flops += 2 * m * n * k;
     }
     return total;
 }
 
 static void matmul(pm_device *device, const pm_matmul *op) {
     cost all = with_products(device, (cost){0}, &(pm_products){op->name, op, 1});
-    TIME(all.name ? all.name : "matmul", all.bytes, all.flops, PASS(matmul, op));
+    if (!all.name) all.name = "matmul";
+    TIME_COST(all, PASS(matmul, op));
+}
+
+static void quantize(pm_device *device, const pm_quantize *op) {
+    const double row_bytes = (double)op->columns * (device->activation_bytes + 1) + sizeof(float);
+    TIME("quantize", (double)op->tokens * row_bytes, 0, PASS(quantize, op));
+}
+
+static void quantize_weight(pm_device *device, const pm_quantize_weight *op) {
+    TIME("quantize_weight", (double)(op->outputs * op->inputs) * (device->activation_bytes + 2), 0,
+         PASS(quantize_weight, op));
+}
+
+static void quantize_transposed(pm_device *device, const pm_quantize_transposed *op) {
+    const double row_bytes =
+        (double)op->columns * (device->activation_bytes + 1) + 2 * sizeof(float);
+    TIME("quantize_transposed", (double)op->tokens * row_bytes, 0, PASS(quantize_transposed, op));
+}
+
+// What an operator's `fp8` member adds to its bytes. It saves some if it stands alone.
+static double fp8_bytes(const pm_device *device, pm_fp8_rows fp8, double tokens, int64_t columns) {
+    if (!fp8.values.data) return 0;
+    const double saved = fp8.alone ? (double)device->activation_bytes : 0;
+    return tokens * ((double)columns * (1 - saved) + sizeof(float));
+}
+
+static double batch_fp8_bytes(const pm_device *device, pm_fp8_rows fp8, int64_t columns) {
+    return fp8_bytes(device, fp8, ((const profiler *)device)->tokens, columns);
 }
 
 // For an operator that may carry a product. The `inner_columns` that pass between the two never
@@ -209,38 +241,41 @@ static void embedding_backward(pm_device *device, const pm_embedding_gradients *
 }
 
 static void norm_forward(pm_device *device, const pm_norm *op) {
-    TIME("norm_forward", batch_bytes(device, op->width, op->width + 1), 0, PASS(norm_forward, op));
+    const double bytes =
+        batch_bytes(device, op->width, op->width + 1) + batch_fp8_bytes(device, op->fp8, op->width);
+    TIME("norm_forward", bytes, 0, PASS(norm_forward, op));
 }
 
 static void norm_backward(pm_device *device, const pm_norm *op,
                           const pm_norm_gradients *gradients) {
     double bytes = batch_bytes(device, op->width * (gradients->narrowed ? 3 : 2),
                                op->width * (gradients->fresh_residual ? 1 : 2) + 1);
-    cost all = with_products(device, (cost){"norm_backward", bytes, 0}, &gradients->beside);
-    TIME(all.name, all.bytes, all.flops, PASS(norm_backward, op, gradients));
+    bytes += batch_fp8_bytes(device, gradients->fp8, op->width);
+    cost all = with_products(device, (cost){"norm_backward", bytes, 0, 0}, &gradients->beside);
+    TIME_COST(all, PASS(norm_backward, op, gradients));
 }
 
 static void conv_forward(pm_device *device, const pm_conv *op) {
-    const cost alone = {"conv_forward", batch_bytes(device, 2 * op->channels, 0), 0};
+    const cost alone = {"conv_forward", batch_bytes(device, 2 * op->channels, 0), 0, 0};
     const cost all = op->mode == PM_FULL ? with_fused(device, alone, op->product, op->channels)
-                                         : (cost){"conv_summary", 0, 0};
-    TIME(all.name, all.bytes, all.flops, PASS(conv_forward, op));
+                                         : (cost){.name = "conv_summary"};
+    TIME_COST(all, PASS(conv_forward, op));
 }
 
 static void conv_backward(pm_device *device, const pm_conv *op,
                           const pm_conv_gradients *gradients) {
-    const cost alone = {"conv_backward", batch_bytes(device, 3 * op->channels, 0), 0};
+    const cost alone = {"conv_backward", batch_bytes(device, 3 * op->channels, 0), 0, 0};
     const cost all = gradients->mode == PM_FULL
                          ? with_fused(device, alone, gradients->u_product, 2 * op->channels)
-                         : (cost){"conv_summary", 0, 0};
-    TIME(all.name, all.bytes, all.flops, PASS(conv_backward, op, gradients));
+                         : (cost){.name = "conv_summary"};
+    TIME_COST(all, PASS(conv_backward, op, gradients));
 }
 
 static void softplus(pm_device *device, const pm_softplus *op) {
     const cost alone = {op->product ? op->product->name : "softplus",
-                        batch_bytes(device, 2 * op->channels, 0), 0};
+                        batch_bytes(device, 2 * op->channels, 0), 0, 0};
     const cost all = with_fused(device, alone, op->product, 2 * op->channels);
-    TIME(all.name, all.bytes, all.flops, PASS(softplus, op));
+    TIME_COST(all, PASS(softplus, op));
 }
 
 static void scan_forward(pm_device *device, const pm_scan *op) {
@@ -282,8 +317,9 @@ static void ssd_backward(pm_device *device, const pm_ssd *op, const pm_ssd_gradi
 }
 
 static void gated_norm_forward(pm_device *device, const pm_gated_norm *op) {
-    TIME("gated_norm_forward", batch_bytes(device, 3 * op->channels, op->groups), 0,
-         PASS(gated_norm_forward, op));
+    const double bytes = batch_bytes(device, 3 * op->channels, op->groups) +
+                         batch_fp8_bytes(device, op->fp8, op->channels);
+    TIME("gated_norm_forward", bytes, 0, PASS(gated_norm_forward, op));
 }
 
 static void gated_norm_backward(pm_device *device, const pm_gated_norm *op,
@@ -313,12 +349,16 @@ static double activation_bytes(const pm_device *device, const pm_activation *op)
 }
 
 static void activation_forward(pm_device *device, const pm_activation *op) {
-    TIME("activation_forward", activation_bytes(device, op), 0, PASS(activation_forward, op));
+    const double copy_bytes = fp8_bytes(device, op->fp8, (double)op->tokens, op->channels);
+    TIME("activation_forward", activation_bytes(device, op) + copy_bytes, 0,
+         PASS(activation_forward, op));
 }
 
 static void activation_backward(pm_device *device, const pm_activation *op,
                                 const pm_activation_gradients *gradients) {
-    TIME("activation_backward", 2 * activation_bytes(device, op), 0,
+    const int64_t inputs = (op->kind == PM_SWIGLU ? 2 : 1) * op->channels;
+    const double copy_bytes = fp8_bytes(device, gradients->fp8, (double)op->tokens, inputs);
+    TIME("activation_backward", 2 * activation_bytes(device, op) + copy_bytes, 0,
          PASS(activation_backward, op, gradients));
 }
 

@@ -11,8 +11,9 @@ typedef struct {
     bool is_matmul;   // or has one fused into it
     int64_t calls;
     double seconds;
-    double bytes; // that the operator must read and write, once each
-    double flops; // of products only
+    double bytes;     // that the operator must read and write, once each
+    double flops;     // of products only
+    double fp8_flops; // those of them in FP8, whose peak is twice that of bf16
 } pm_profile_row;
 
 enum { PM_PROFILE_MAX_ROWS = 64 };

@@ -45,6 +45,7 @@ void pm_cpu_activation_forward(pm_device *device, const pm_activation *op) {
     if (!pm_cpu_if_sound(device)) return;
 #pragma omp parallel for
     for (int64_t token = 0; token < op->tokens; token++) forward_token(op, token);
+    pm_cpu_fill_fp8(device, op->fp8, op->out, op->tokens, op->channels);
 }
 
 void pm_cpu_activation_backward(pm_device *device, const pm_activation *op,
@@ -52,4 +53,6 @@ void pm_cpu_activation_backward(pm_device *device, const pm_activation *op,
     if (!pm_cpu_if_sound(device)) return;
 #pragma omp parallel for
     for (int64_t token = 0; token < op->tokens; token++) backward_token(op, gradients, token);
+    const int64_t inputs = (op->kind == PM_SWIGLU ? 2 : 1) * op->channels;
+    pm_cpu_fill_fp8(device, gradients->fp8, gradients->in, op->tokens, inputs);
 }

@@ -44,6 +44,14 @@ static inline float *pm_cpu_row(pm_rows rows, int64_t row) {
     return (float *)rows.data + row * rows.pitch;
 }
 
+static inline uint8_t *pm_cpu_fp8_row(pm_rows rows, int64_t row) {
+    return (uint8_t *)rows.data + row * rows.pitch;
+}
+
+// Fills an operator's `fp8` member, if that is wanted.
+void pm_cpu_fill_fp8(pm_device *device, pm_fp8_rows to, pm_rows from, int64_t tokens,
+                     int64_t columns);
+
 // Whether `token` starts a segment other than the first, which continues the incoming state.
 static inline bool pm_cpu_resets(const pm_cpu *cpu, int64_t token) {
     return token > 0 && cpu->positions[token] == 0;

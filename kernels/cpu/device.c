@@ -188,7 +188,8 @@ pm_device *pm_cpu_open(bool borrowed, pm_error *err) {
         free(cpu);
         return NULL;
     }
-    cpu->device = (pm_device){.kernels = &cpu_kernels, .activation_bytes = sizeof(float)};
+    cpu->device =
+        (pm_device){.kernels = &cpu_kernels, .has_fp8 = true, .activation_bytes = sizeof(float)};
     cpu->spinning.settled = borrowed;
     int threads = omp_get_max_threads();
     snprintf(cpu->device.name, sizeof cpu->device.name, "CPU, %d thread%s", threads,

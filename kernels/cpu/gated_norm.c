@@ -21,6 +21,7 @@ void pm_cpu_gated_norm_forward(pm_device *device, const pm_gated_norm *op) {
 #pragma omp parallel for
     for (int64_t token = 0; token < cpu->tokens; token++)
         for (int64_t group = 0; group < op->groups; group++) forward_group(op, token, group);
+    pm_cpu_fill_fp8(device, op->fp8, op->out, cpu->tokens, op->channels);
 }
 
 VECTORISED static void backward_group(const pm_gated_norm *op,

@@ -22,6 +22,7 @@ void pm_cpu_norm_forward(pm_device *device, const pm_norm *op) {
     if (!cpu) return;
 #pragma omp parallel for
     for (int64_t token = 0; token < cpu->tokens; token++) forward_token(op, token);
+    pm_cpu_fill_fp8(device, op->fp8, (pm_rows){op->normed, op->width}, cpu->tokens, op->width);
 }
 
 VECTORISED static void backward_token(const pm_norm *op, const pm_norm_gradients *gradients,
@@ -61,4 +62,6 @@ void pm_cpu_norm_backward(pm_device *device, const pm_norm *op,
             backward_token(op, gradients, token, d_weight);
     }
     put_column_sums(partial_sums, parts, op->width, gradients->weight, gradients->accumulate);
+    pm_cpu_fill_fp8(device, gradients->fp8, (pm_rows){gradients->residual, op->width}, cpu->tokens,
+                    op->width);
 }
