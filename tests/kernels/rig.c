@@ -58,7 +58,8 @@ tensor *rig_tensor(rig *r, tensor description) {
     t->per_token = t->rows == PER_TOKEN;
     if (t->per_token) t->rows = r->tokens;
     t->element_bytes = element_bytes_of(r->device, t->type);
-    int64_t span = t->rows * (t->columns + t->gap) - (t->gap_is_scratch ? 0 : t->gap);
+    if (t->gap_is_scratch) t->scratch_columns = t->gap;
+    int64_t span = t->rows * (t->columns + t->gap) - t->gap + t->scratch_columns;
     t->front_bytes = guard_bytes() + (size_t)t->shift * t->element_bytes;
     t->block_bytes = t->front_bytes + (size_t)span * t->element_bytes + guard_bytes();
     pm_error err;
@@ -68,7 +69,7 @@ tensor *rig_tensor(rig *r, tensor description) {
     t->after = rig_allocate(t->block_bytes, 1);
     t->first_after = rig_allocate(t->block_bytes, 1);
     size_t count = (size_t)(t->rows * t->columns);
-    if (t->role == OUTPUT || t->role == UPDATED) t->want = rig_allocate(count, sizeof(double));
+    if (is_result(t) && !t->expect) t->want = rig_allocate(count, sizeof(double));
     if (t->role == INPUT || t->role == UPDATED) {
         t->values = rig_allocate(count, sizeof(double));
         rig_fill(r, t, -1, 1);

@@ -27,9 +27,14 @@ typedef enum {
     OPAQUE,  // only its guards are checked
 } tensor_role;
 
-typedef enum { ACTIVATIONS, FLOATS, DOUBLES, BYTES } tensor_type;
+typedef enum { ACTIVATIONS, FLOATS, DOUBLES, BYTES, E4M3, E5M2 } tensor_type;
 
 enum { PER_TOKEN = -1 }; // as a number of rows
+
+typedef struct {
+    double want, allowed; // the distance from it
+    bool is_free;         // anything will do
+} expectation;
 
 typedef struct {
     const char *name;
@@ -39,11 +44,16 @@ typedef struct {
     int64_t gap;   // elements between rows
     int64_t shift; // elements by which the first row is off alignment
     bool gap_is_scratch;
-    bool compare_halves;  // the left and right columns are different quantities
-    double gpu_tolerance; // default: BF16_TOLERANCE for activations, else that of fp32
-    double noise;         // a size below which elements count as zero
+    int64_t scratch_columns; // or only so many of it
+    bool compare_halves;     // the left and right columns are different quantities
+    double gpu_tolerance;    // default: BF16_TOLERANCE for activations, else that of fp32
+    double noise;            // a size below which elements count as zero
 
     double *values, *want; // [rows, columns]; `values` start uniform on -1..1
+    // Optional, in place of `want`: judges each element by itself, once the calls have run.
+    expectation (*expect)(const void *context, int64_t row, int64_t column);
+    const void *context;
+    double worst; // the largest error that was seen so, as a share of what is allowed
 
     bool per_token;
     size_t element_bytes, front_bytes, block_bytes; // a block is the tensor and its guards
@@ -51,7 +61,7 @@ typedef struct {
     unsigned char *before, *after, *first_after;    // the block's images on the host
 } tensor;
 
-enum { RIG_MAX_TENSORS = 32, RIG_MAX_LENGTHS = 32 };
+enum { RIG_MAX_TENSORS = 48, RIG_MAX_LENGTHS = 32 };
 
 typedef struct {
     int32_t lengths[RIG_MAX_LENGTHS]; // may end with TIMES, which repeats the whole list
@@ -116,6 +126,10 @@ static inline tensor_role sum_role(bool accumulate) {
     return accumulate ? UPDATED : OUTPUT;
 }
 
+static inline bool is_result(const tensor *t) {
+    return t->role == OUTPUT || t->role == UPDATED;
+}
+
 static inline tensor *with_gpu_tolerance(double tolerance, tensor *t) {
     if (t) t->gpu_tolerance = tolerance;
     return t;
@@ -154,11 +168,20 @@ pm_matmul rig_any_product(rig *r);
 
 typedef void rig_step(rig *r, void *tensors);
 
+// `reference` is NULL if every result has `expect`.
 void rig_check(rig *r, rig_step *reference, rig_step *calls, void *tensors);
 
 // After rig_check: changes one segment's rows in every input, to other numbers and then to NaN. All
 // other segments' rows must keep every bit.
 void rig_check_neighbours(rig *r, rig_step *calls, void *tensors);
+
+// After rig_check, for checks of a test's own. Each returns the number of faults that it printed.
+int rig_run_again(rig *r, rig_step *calls, void *tensors, const char *when); // for the same bits
+int rig_run_with_nan(rig *r, rig_step *calls, void *tensors, int64_t segment);
+int count_unexpected(tensor *t);
+
+size_t place_of(const tensor *t, int64_t row, int64_t column); // in its block
+double got_at(const tensor *t, int64_t row, int64_t column);   // after the last run
 
 // Between two calls: fills the scratch with garbage again, as other layers would.
 void rig_spoil_scratch(rig *r);

@@ -4,6 +4,7 @@
 #include <omp.h>
 #include <string.h>
 
+#include "tests/kernels/fp8_formats.h"
 #include "tests/kernels/rig.h"
 
 #define CPU_TOLERANCE 1e-5
@@ -13,7 +14,7 @@
 enum { NAN_BYTE = 0xff, OTHER_BYTE = 0x4b };
 
 size_t element_bytes_of(const pm_device *device, tensor_type type) {
-    const size_t bytes[] = {device->activation_bytes, sizeof(float), sizeof(double), 1};
+    const size_t bytes[] = {device->activation_bytes, sizeof(float), sizeof(double), 1, 1, 1};
     return bytes[type];
 }
 
@@ -21,6 +22,8 @@ void encode_element(tensor_type type, size_t bytes, double value, void *element)
     float single = (float)value;
     if (type == BYTES) {
         *(unsigned char *)element = (unsigned char)value;
+    } else if (type == E4M3 || type == E5M2) {
+        *(unsigned char *)element = fp8_nearest_byte(type, value);
     } else if (type == DOUBLES) {
         memcpy(element, &value, sizeof value);
     } else if (bytes == sizeof single) {
@@ -35,6 +38,7 @@ void encode_element(tensor_type type, size_t bytes, double value, void *element)
 
 double decode_element(tensor_type type, size_t bytes, const void *element) {
     if (type == BYTES) return *(const unsigned char *)element;
+    if (type == E4M3 || type == E5M2) return fp8_meaning(type, *(const unsigned char *)element);
     if (type == DOUBLES) return *(const double *)element;
     if (bytes == sizeof(float)) return *(const float *)element;
     uint32_t bits = (uint32_t)(*(const uint16_t *)element) << 16;
@@ -43,7 +47,7 @@ double decode_element(tensor_type type, size_t bytes, const void *element) {
     return single;
 }
 
-static size_t place(const tensor *t, int64_t row, int64_t column) {
+size_t place_of(const tensor *t, int64_t row, int64_t column) {
     return t->front_bytes + (size_t)(row * (t->columns + t->gap) + column) * t->element_bytes;
 }
 
@@ -53,7 +57,7 @@ static void draw_before(tensor *t, unsigned char garbage) {
     for (int64_t row = 0; t->values && row < t->rows; row++) {
         for (int64_t column = 0; column < t->columns; column++) {
             double *value = &t->values[row * t->columns + column];
-            void *element = t->before + place(t, row, column);
+            void *element = t->before + place_of(t, row, column);
             encode_element(t->type, t->element_bytes, *value, element);
             *value = decode_element(t->type, t->element_bytes, element);
         }
@@ -79,14 +83,14 @@ void rig_spoil_scratch(rig *r) {
 static int count_stray_writes(const tensor *t) {
     size_t from = 0;
     for (int64_t row = t->role == INPUT ? t->rows : 0; row <= t->rows; row++) {
-        size_t to = row < t->rows ? place(t, row, 0) : t->block_bytes;
+        size_t to = row < t->rows ? place_of(t, row, 0) : t->block_bytes;
         if (memcmp(t->before + from, t->after + from, to - from) != 0) {
             while (t->before[from] == t->after[from]) from++;
             print_error("%s: byte %td was written, which is not the operator's\n", t->name,
                         (ptrdiff_t)from - (ptrdiff_t)t->front_bytes);
             return 1;
         }
-        from = place(t, row, t->columns + (t->gap_is_scratch ? t->gap : 0));
+        from = place_of(t, row, t->columns + t->scratch_columns);
     }
     return 0;
 }
@@ -109,8 +113,8 @@ typedef struct {
     double error, want; // sums of squares
 } squares;
 
-static double got_at(const tensor *t, int64_t row, int64_t column) {
-    return decode_element(t->type, t->element_bytes, t->after + place(t, row, column));
+double got_at(const tensor *t, int64_t row, int64_t column) {
+    return decode_element(t->type, t->element_bytes, t->after + place_of(t, row, column));
 }
 
 static double error_at(const tensor *t, int64_t row, int64_t column) {
@@ -157,7 +161,8 @@ static int compare_columns(const tensor *t, int64_t first, int64_t end, double t
     return !ok;
 }
 
-static int compare(const rig *r, const tensor *t) {
+static int compare(const rig *r, tensor *t) {
+    if (t->expect) return count_unexpected(t);
     double tolerance = t->type == ACTIVATIONS ? BF16_TOLERANCE : GPU_FP32_TOLERANCE;
     if (t->gpu_tolerance > 0) tolerance = t->gpu_tolerance;
     if (!r->device->is_gpu) tolerance = PM_MIN(tolerance, CPU_TOLERANCE);
@@ -168,7 +173,7 @@ static int compare(const rig *r, const tensor *t) {
 
 static int count_changes(const tensor *t, int64_t first, int64_t end, const char *when) {
     for (int64_t row = first; row < end; row++) {
-        size_t at = place(t, row, 0), bytes = (size_t)t->columns * t->element_bytes;
+        size_t at = place_of(t, row, 0), bytes = (size_t)t->columns * t->element_bytes;
         if (memcmp(t->after + at, t->first_after + at, bytes) == 0) continue;
         print_error("%s: row %" PRId64 " has other bits %s\n", t->name, row, when);
         return 1;
@@ -176,16 +181,28 @@ static int count_changes(const tensor *t, int64_t first, int64_t end, const char
     return 0;
 }
 
+static int run_for_same_bits(rig *r, rig_step *calls, void *tensors, const char *when) {
+    int faults = run(r, calls, tensors);
+    for (const tensor *t = r->tensors; t < r->tensors + r->tensor_count; t++)
+        if (is_result(t)) faults += count_changes(t, 0, t->rows, when);
+    return faults;
+}
+
+int rig_run_again(rig *r, rig_step *calls, void *tensors, const char *when) {
+    draw_all(r, NAN_BYTE);
+    return run_for_same_bits(r, calls, tensors, when);
+}
+
 void rig_check(rig *r, rig_step *reference, rig_step *calls, void *tensors) {
     tensor *end = r->tensors + r->tensor_count;
     draw_all(r, NAN_BYTE);
     for (tensor *t = r->tensors; t < end; t++)
-        if (t->role == UPDATED)
+        if (t->role == UPDATED && t->want)
             memcpy(t->want, t->values, (size_t)(t->rows * t->columns) * sizeof(double));
-    reference(r, tensors);
+    if (reference) reference(r, tensors);
     int faults = run(r, calls, tensors);
     for (tensor *t = r->tensors; t < end; t++) {
-        if (!t->want) continue;
+        if (!is_result(t)) continue;
         faults += compare(r, t);
         memcpy(t->first_after, t->after, t->block_bytes);
     }
@@ -194,10 +211,8 @@ void rig_check(rig *r, rig_step *reference, rig_step *calls, void *tensors) {
     int threads = omp_get_max_threads();
     omp_set_num_threads(threads == 1 ? 3 : 1);
     draw_all(r, OTHER_BYTE);
-    faults = run(r, calls, tensors);
+    faults = run_for_same_bits(r, calls, tensors, "in a second run");
     omp_set_num_threads(threads);
-    for (tensor *t = r->tensors; t < end; t++)
-        if (t->want) faults += count_changes(t, 0, t->rows, "in a second run");
     assert_int_equal(faults, 0);
 }
 
@@ -205,7 +220,18 @@ static void change_segment(rig *r, tensor *t, int64_t segment, bool to_nan) {
     for (int64_t row = r->offsets[segment]; row < r->offsets[segment + 1]; row++)
         for (int64_t column = 0; column < t->columns; column++)
             encode_element(t->type, t->element_bytes, to_nan ? NAN : pm_random_normal(&r->random),
-                           t->before + place(t, row, column));
+                           t->before + place_of(t, row, column));
+}
+
+static int run_changed(rig *r, rig_step *calls, void *tensors, int64_t segment, bool to_nan) {
+    draw_all(r, NAN_BYTE);
+    for (tensor *t = r->tensors; t < r->tensors + r->tensor_count; t++)
+        if (t->per_token && t->values) change_segment(r, t, segment, to_nan);
+    return run(r, calls, tensors);
+}
+
+int rig_run_with_nan(rig *r, rig_step *calls, void *tensors, int64_t segment) {
+    return run_changed(r, calls, tensors, segment, true);
 }
 
 void rig_check_neighbours(rig *r, rig_step *calls, void *tensors) {
@@ -214,12 +240,9 @@ void rig_check_neighbours(rig *r, rig_step *calls, void *tensors) {
     int faults = 0;
     for (size_t i = 0; i < PM_COUNT(changed); i++) {
         int64_t segment = changed[i];
-        draw_all(r, NAN_BYTE);
-        for (tensor *t = r->tensors; t < end; t++)
-            if (t->per_token && t->values) change_segment(r, t, segment, i > 0);
-        faults += run(r, calls, tensors);
+        faults += run_changed(r, calls, tensors, segment, i > 0);
         for (tensor *t = r->tensors; t < end; t++) {
-            if (!t->per_token || !t->want) continue;
+            if (!t->per_token || !is_result(t)) continue;
             faults += count_changes(t, 0, r->offsets[segment], "when a later segment changes");
             faults += count_changes(t, r->offsets[segment + 1], r->tokens,
                                     "when an earlier segment changes");

@@ -1,4 +1,4 @@
-#include "tests/kernels/rig.h"
+#include "tests/kernels/fp8_copies.h"
 #include "tests/kernels/silu.h"
 
 typedef struct {
@@ -8,6 +8,7 @@ typedef struct {
     int64_t channels;
     double spread; // of the input; default 4
     bool in_place; // the gradients and the values share their rows
+    bool fp8;
 } activation_case;
 
 static const activation_case cases[] = {
@@ -18,10 +19,20 @@ static const activation_case cases[] = {
     {"ReLU squared, one token", PM_RELU_SQUARED, {{1}}, .channels = 8},
     {"ReLU squared, several blocks", PM_RELU_SQUARED, {{3, 1, 70}}, .channels = 200},
     {"ReLU squared, in place", PM_RELU_SQUARED, {{9, 30}}, .channels = 96, .in_place = true},
+    {"FP8 SwiGLU, one token", PM_SWIGLU, {{1}}, .channels = 8, .fp8 = true},
+    {"FP8 SwiGLU, many tokens", PM_SWIGLU, {{150, 1}}, .channels = 200, .fp8 = true},
+    {"FP8 SwiGLU, 4096 channels", PM_SWIGLU, {{4, 1}}, 4096, .in_place = true, .fp8 = true},
+    {"FP8 SwiGLU, 8200 channels", PM_SWIGLU, {{2, 1}}, 8200, .in_place = true, .fp8 = true},
+    {"FP8 SwiGLU, 21,504 channels", PM_SWIGLU, {{1, 1}}, 21504, .in_place = true, .fp8 = true},
+    {"FP8 ReLU squared, one token", PM_RELU_SQUARED, {{1}}, .channels = 8, .fp8 = true},
+    {"FP8 ReLU squared, many tokens", PM_RELU_SQUARED, {{150, 1}}, .channels = 24, .fp8 = true},
+    {"FP8 ReLU squared, 3080", PM_RELU_SQUARED, {{4, 1}}, 3080, .in_place = true, .fp8 = true},
+    {"FP8 ReLU squared, 21,504", PM_RELU_SQUARED, {{1, 1}}, 21504, .in_place = true, .fp8 = true},
 };
 
 typedef struct {
     tensor *in, *out, *out_again, *d_in, *d_out;
+    fp8_copy copies[2]; // of `out` and of `d_in`
 } activation_tensors;
 
 static void reference(rig *r, void *tensors) {
@@ -46,11 +57,15 @@ static void reference(rig *r, void *tensors) {
 static void calls(rig *r, void *tensors) {
     const activation_case *c = r->row;
     const activation_tensors *s = tensors;
-    pm_activation op = {c->kind, c->channels, rows_of(s->in), rows_of(s->out), r->tokens};
+    pm_activation op = {c->kind,         c->channels, rows_of(s->in),
+                        rows_of(s->out), r->tokens,   fp8_member(&s->copies[0])};
     r->kernels->activation_forward(r->device, &op);
+    after_fp8_copy(r, &s->copies[0]);
     op.out = rows_of(s->out_again);
-    r->kernels->activation_backward(
-        r->device, &op, &(pm_activation_gradients){rows_of(s->d_out), rows_of(s->d_in)});
+    const pm_activation_gradients gradients = {rows_of(s->d_out), rows_of(s->d_in),
+                                               fp8_member(&s->copies[1])};
+    r->kernels->activation_backward(r->device, &op, &gradients);
+    after_fp8_copy(r, &s->copies[1]);
 }
 
 static void activation(rig *r) {
@@ -65,7 +80,12 @@ static void activation(rig *r) {
     s.out_again = c->in_place ? s.d_out : rig_rows(r, "out again", OUTPUT, c->channels, 0);
     s.d_in = c->in_place ? s.in : rig_rows(r, "d in", OUTPUT, inputs, 32);
     rig_fill(r, s.in, -spread, spread);
+    if (c->fp8) {
+        s.copies[0] = fp8_copy_of(r, s.out);
+        s.copies[1] = fp8_copy_of(r, s.d_in);
+    }
     rig_check(r, reference, calls, &s);
+    if (c->fp8) check_fp8_copies(r, calls, &s, s.copies, PM_COUNT(s.copies));
     if (r->segments > 1 && !c->in_place) rig_check_neighbours(r, calls, &s);
 }
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "kernels/profile.h"
-#include "tests/kernels/rig.h"
+#include "tests/kernels/fp8_products.h"
 
 static void memory_is_aligned_and_bounded(rig *r) {
     size_t free_bytes = 0, total_bytes = 0;
@@ -92,11 +92,36 @@ static void a_profile_counts_products_by_name(rig *r) {
     assert_int_equal(second->calls, 1);
     assert_true(first->is_matmul);
     assert_close(first->flops, 2 * 2 * 8 * 16 * 32, 0);
+    assert_close(first->fp8_flops, 0, 0);
     assert_close(first->bytes, 2 * (operand_bytes + 8 * 16 * 4), 0);
     assert_close(second->bytes, operand_bytes + 2 * 8 * 16 * 4, 0);
     assert_true(profile.rows[0].seconds >= profile.rows[1].seconds);
     assert_close(profile.seconds, first->seconds + second->seconds, 1e-12);
     assert_int_equal(take_profile(device).count, 0);
+    pm_device_close(device);
+}
+
+static void a_profile_counts_fp8_apart(rig *r) {
+    rig_batch(r, &(batch_shape){.lengths = {8}}, PM_WIDTH_UNIT, 64);
+    fp8_product product;
+    declare_product(r, &product, (product_shape){TO_FP32, 8, 16, .k = 32});
+    const pm_rows in = rows_of(rig_rows(r, "in", OPAQUE, 32, 0));
+    const pm_fp8_rows copy = {product.op.a, data_of(product.a_scales), .alone = true};
+    pm_device *device = open_profiled(r);
+    pm_error err;
+    assert_ok(device->kernels->prepare(device, &r->limits, data_of(r->scratch), &err), &err);
+    device->kernels->quantize(device, &(pm_quantize){8, 32, in, copy});
+    device->kernels->activation_forward(
+        device, &(pm_activation){PM_RELU_SQUARED, 32, in,
+                                 rows_of(rig_rows(r, "out", OPAQUE, 32, 0)), 8, copy});
+    device->kernels->matmul(device, &product.op);
+
+    const pm_profile profile = take_profile(device);
+    const double copy_bytes = 8 * (32.0 * (device->activation_bytes + 1) + 4);
+    assert_close(row_named(&profile, "quantize")->bytes, copy_bytes, 0);
+    assert_close(row_named(&profile, "activation_forward")->bytes, copy_bytes, 0);
+    assert_close(row_named(&profile, "test")->bytes, (8 + 16) * 32 + 8 * 16 * 4, 0);
+    assert_close(row_named(&profile, "test")->fp8_flops, 2 * 8 * 16 * 32, 0);
     pm_device_close(device);
 }
 
@@ -119,7 +144,7 @@ int main(void) {
     const case_table tables[] = {
         ONE_CASE(memory_is_aligned_and_bounded), ONE_CASE(copies_and_zeroes_in_order),
         ONE_CASE(keeps_its_first_failure),       ONE_CASE(a_profile_counts_products_by_name),
-        ONE_CASE(a_profile_outlasts_the_marks),
+        ONE_CASE(a_profile_counts_fp8_apart),    ONE_CASE(a_profile_outlasts_the_marks),
     };
     return rig_main(tables, PM_COUNT(tables));
 }

@@ -1,11 +1,11 @@
-#include "tests/kernels/rig.h"
+#include "tests/kernels/fp8_copies.h"
 #include "tests/kernels/silu.h"
 
 typedef struct {
     const char *name;
     batch_shape batch;
     int64_t channels, groups;
-    bool in_place, accumulate, zeros, neighbours;
+    bool in_place, accumulate, zeros, neighbours, fp8;
 } gated_case;
 
 static const gated_case cases[] = {
@@ -19,6 +19,26 @@ static const gated_case cases[] = {
     {"zero weights, gates and rows", .batch = {{40}}, .channels = 96, .groups = 1, .zeros = true},
     {"neighbours", .batch = {{1, 2, 3, 30}}, .channels = 96, .groups = 2, .neighbours = true},
     {"4099 wide rows", .batch = {{4099}}, .channels = 512, .groups = 1},
+    {"FP8, one token", {{1}}, .channels = 32, .groups = 1, .fp8 = true},
+    {"FP8, groups of 8", {{8, 1}}, .channels = 64, .groups = 8, .fp8 = true},
+    {"FP8, more tokens than blocks", {{150, 1}}, .channels = 160, .groups = 1, .fp8 = true},
+    {"FP8, zeros", {{8, 1}}, .channels = 96, .groups = 1, .zeros = true, .fp8 = true},
+    {"FP8, in place", {{16, 1}}, .channels = 1536, .groups = 1, .in_place = true, .fp8 = true},
+    {"FP8, 4096 channels", {{4, 1}}, .channels = 4096, .groups = 1, .in_place = true, .fp8 = true},
+    {"FP8, 5120 channels", {{4, 1}}, .channels = 5120, .groups = 1, .fp8 = true},
+    {"FP8, 8 groups in place",
+     {{4, 1}},
+     .channels = 7680,
+     .groups = 8,
+     .in_place = true,
+     .fp8 = true},
+    {"FP8, 16,384 channels",
+     {{2, 1}},
+     .channels = 16384,
+     .groups = 1,
+     .in_place = true,
+     .fp8 = true},
+    {"FP8, 4099 rows", {{4098, 1}}, .channels = 96, .groups = 1, .in_place = true, .fp8 = true},
 };
 
 #define EPSILON 1e-5F
@@ -26,6 +46,7 @@ static const gated_case cases[] = {
 typedef struct {
     tensor *weight, *in, *gate, *out, *inverse_rms;
     tensor *d_weight, *d_in, *d_gate, *d_out;
+    fp8_copy copy;
 } gated_tensors;
 
 static double gated_at(const gated_tensors *s, int64_t token, int64_t channel) {
@@ -61,9 +82,12 @@ static void reference(rig *r, void *tensors) {
 static void calls(rig *r, void *tensors) {
     const gated_case *c = r->row;
     const gated_tensors *s = tensors;
-    pm_gated_norm op = {c->channels,    c->groups,        EPSILON,         data_of(s->weight),
-                        rows_of(s->in), rows_of(s->gate), rows_of(s->out), data_of(s->inverse_rms)};
+    pm_gated_norm op = {
+        c->channels,         c->groups,        EPSILON,         data_of(s->weight),
+        rows_of(s->in),      rows_of(s->gate), rows_of(s->out), data_of(s->inverse_rms),
+        fp8_member(&s->copy)};
     r->kernels->gated_norm_forward(r->device, &op);
+    after_fp8_copy(r, &s->copy);
     op.in = (pm_rows){0};
     const pm_gated_norm_gradients gradients = {rows_of(s->d_out), rows_of(s->d_in),
                                                rows_of(s->d_gate), data_of(s->d_weight),
@@ -94,7 +118,9 @@ static void gated_norm(rig *r) {
         s.gate->values[c->channels + i] = i % 2 ? 0 : s.gate->values[i];
         s.gate->values[2 * c->channels + i] = i % 2 ? -120 : 120;
     }
+    if (c->fp8) s.copy = fp8_copy_of(r, s.out);
     rig_check(r, reference, calls, &s);
+    if (c->fp8) check_fp8_copies(r, calls, &s, &s.copy, 1);
     if (c->neighbours) rig_check_neighbours(r, calls, &s);
 }
 

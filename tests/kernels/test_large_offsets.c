@@ -84,7 +84,8 @@ static void ssd_calls(rig *r, const workspace *w) {
 
 static void gated_norm_calls(rig *r, const workspace *w) {
     const pm_rows *a = w->arrays;
-    const pm_gated_norm op = {CHANNELS, 1, 1e-5F, w->parameters, a[0], a[1], a[2], a[3].data};
+    const pm_gated_norm op = {CHANNELS, 1,    1e-5F, w->parameters,
+                              a[0],     a[1], a[2],  .inverse_rms = a[3].data};
     r->kernels->gated_norm_forward(r->device, &op);
     r->kernels->gated_norm_backward(
         r->device, &op, &(pm_gated_norm_gradients){a[0], a[4], a[5], .weight = w->sums});
@@ -94,7 +95,7 @@ static void activation_calls(rig *r, const workspace *w) {
     const pm_rows *a = w->arrays;
     const pm_activation op = {PM_SWIGLU, CHANNELS / 2, a[0], a[1], .tokens = w->tokens};
     r->kernels->activation_forward(r->device, &op);
-    r->kernels->activation_backward(r->device, &op, &(pm_activation_gradients){a[1], a[2]});
+    r->kernels->activation_backward(r->device, &op, &(pm_activation_gradients){a[1], .in = a[2]});
 }
 
 static void fused_calls(rig *r, const workspace *w) {
@@ -115,7 +116,7 @@ static void fused_calls(rig *r, const workspace *w) {
 
 static void norm_calls(rig *r, const workspace *w) {
     const pm_rows *a = w->arrays;
-    pm_norm op = {WIDTH, 1e-5F, w->parameters, a[0].data, a[2].data, a[3].data};
+    pm_norm op = {WIDTH, 1e-5F, w->parameters, a[0].data, a[2].data, .inverse_rms = a[3].data};
     pm_norm_gradients gradients = {a[1].data, a[4].data, .narrowed = a[5].data, .weight = w->sums};
     r->kernels->norm_forward(r->device, &op);
     r->kernels->norm_backward(r->device, &op, &gradients);

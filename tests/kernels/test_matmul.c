@@ -119,8 +119,8 @@ static void group_calls(rig *r, void *tensors) {
     float *in = data_of(g->norm_inputs), *out = data_of(g->norm_outputs);
     const pm_norm_gradients gradients = {in, out, .weight = out + PM_WIDTH_UNIT,
                                          .beside = {"test", ops, g->count}};
-    r->kernels->norm_backward(r->device, &(pm_norm){PM_WIDTH_UNIT, 1, in, NULL, in, in},
-                              &gradients);
+    r->kernels->norm_backward(
+        r->device, &(pm_norm){PM_WIDTH_UNIT, 1, in, .normed = in, .inverse_rms = in}, &gradients);
 }
 
 static const int model_kinds[] = {TRANSPOSE_A | FP32_OUT, TRANSPOSE_B, TRANSPOSE_B | FP32_OUT, 0};

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "tests/kernels/rig.h"
+#include "tests/kernels/fp8_products.h"
 
 typedef enum { NO_COPY, SEPARATE_COPY, COPY_IN_PLACE } gradient_copy; // of the residual's gradient
 
@@ -10,7 +10,11 @@ typedef struct {
     int64_t width;
     gradient_copy copy;
     bool fresh, accumulate, zero_weights, zero_rows, neighbours, beside;
+    bool fp8;         // with FP8 copies of `normed` and `narrowed`
+    int fp8_products; // beside: so many weights' gradients, of which the third and fourth are bf16
 } norm_case;
+
+#define FP8_IN_PLACE .copy = COPY_IN_PLACE, .fp8 = true
 
 static const norm_case cases[] = {
     {"one token", .batch = {{1}}, .width = 32},
@@ -39,6 +43,28 @@ static const norm_case cases[] = {
     {"beside, an uneven width", .batch = {{5}}, .width = 1568, .beside = true},
     {"beside, too wide for it", .batch = {{5}}, .width = 2592, .beside = true},
     {"70,000 documents", .batch = {{2, TIMES(70000)}}, .width = 32},
+    {"FP8, one token", .batch = {{1}}, .width = 32, .copy = SEPARATE_COPY, .fp8 = true},
+    {"FP8, zero rows", .batch = {{6, 1}}, .width = 96, .zero_rows = true, .fp8 = true},
+    {"FP8, fresh", .batch = {{150, 1}}, .width = 96, .fresh = true, FP8_IN_PLACE},
+    {"FP8, width 768", .batch = {{32, 1}}, .width = 768, FP8_IN_PLACE},
+    {"FP8, width 1024", .batch = {{6, 1}}, .width = 1024, .copy = SEPARATE_COPY, .fp8 = true},
+    {"FP8, width 1568", .batch = {{4, 1}}, .width = 1568, FP8_IN_PLACE},
+    {"FP8, width 2048", .batch = {{6, 1}}, .width = 2048, FP8_IN_PLACE},
+    {"FP8, width 2560", .batch = {{8, 1}}, .width = 2560, FP8_IN_PLACE},
+    {"FP8, width 4096", .batch = {{4, 1}}, .width = 4096, FP8_IN_PLACE},
+    {"FP8, width 4480", .batch = {{4, 1}}, .width = 4480, FP8_IN_PLACE},
+    {"FP8, width 8192", .batch = {{4, 1}}, .width = 8192, FP8_IN_PLACE},
+    {"FP8, many wide rows", .batch = {{2050, 1}}, .width = 160, FP8_IN_PLACE},
+    {"FP8, beside a bf16 product", .batch = {{8, 1}}, .width = 768, FP8_IN_PLACE, .beside = true},
+    {"FP8 products, no copies", .batch = {{9}}, .width = 768, .fp8_products = 2},
+    {"FP8 products, width 512", .batch = {{40, 1}}, .width = 512, FP8_IN_PLACE, .fp8_products = 1},
+    {"FP8 products, width 768", .batch = {{20, 1}}, .width = 768, FP8_IN_PLACE, .fp8_products = 4},
+    {"FP8 products, width 1536", .batch = {{6, 1}}, .width = 1536, FP8_IN_PLACE, .fp8_products = 2},
+    {"FP8 products, width 2048", .batch = {{6, 1}}, .width = 2048, FP8_IN_PLACE, .fp8_products = 4},
+    {"FP8 products, width 2560", .batch = {{8, 1}}, .width = 2560, FP8_IN_PLACE, .fp8_products = 2},
+    {"FP8 products, width 4096", .batch = {{4, 1}}, .width = 4096, FP8_IN_PLACE, .fp8_products = 3},
+    {"FP8 products, many wide rows", .batch = {{1030, 1}}, .width = 512, FP8_IN_PLACE,
+     .fp8_products = 4},
 };
 
 #define EPSILON 1e-5F
@@ -46,7 +72,9 @@ static const norm_case cases[] = {
 typedef struct {
     tensor *weight, *residual, *normed, *inverse_rms;
     tensor *d_normed, *d_residual, *narrowed, *d_weight;
-    pm_matmul product;
+    fp8_copy copies[2]; // of `normed` and of `narrowed`
+    pm_matmul beside[PM_MOST_PRODUCTS];
+    fp8_product fp8_products[PM_MOST_PRODUCTS];
 } norm_tensors;
 
 static void reference_token(const norm_tensors *s, int64_t token, int64_t width) {
@@ -83,8 +111,10 @@ static void calls(rig *r, void *tensors) {
         .residual = data_of(s->residual),
         .normed = data_of(s->normed),
         .inverse_rms = data_of(s->inverse_rms),
+        .fp8 = fp8_member(&s->copies[0]),
     };
     r->kernels->norm_forward(r->device, &op);
+    after_fp8_copy(r, &s->copies[0]);
     op.residual = NULL;
     pm_norm_gradients gradients = {
         .normed = data_of(s->d_normed),
@@ -93,9 +123,27 @@ static void calls(rig *r, void *tensors) {
         .narrowed = data_of(s->narrowed),
         .weight = data_of(s->d_weight),
         .accumulate = c->accumulate,
-        .beside = {"test", &s->product, c->beside},
+        .beside = {"test", s->beside, c->beside + c->fp8_products},
+        .fp8 = fp8_member(&s->copies[1]),
     };
     r->kernels->norm_backward(r->device, &op, &gradients);
+    after_fp8_copy(r, &s->copies[1]);
+}
+
+static void declare_fp8(rig *r, norm_tensors *s) {
+    const norm_case *c = r->row;
+    if (c->fp8) s->copies[0] = fp8_copy_of(r, s->normed);
+    if (c->fp8 && s->narrowed) s->copies[1] = fp8_copy_of(r, s->narrowed);
+    for (int i = 0; i < c->fp8_products; i++) {
+        const product_shape shape = {i < 2 ? WEIGHT_GRADIENT : BF16_GRADIENT,
+                                     i % 2 ? 264 : 24,
+                                     i % 2 ? 16 : 72,
+                                     140,
+                                     i % 2,
+                                     .numbers = WHOLE_NUMBERS};
+        declare_product(r, &s->fp8_products[i], shape);
+        s->beside[i] = s->fp8_products[i].op;
+    }
 }
 
 static void norm(rig *r) {
@@ -114,12 +162,14 @@ static void norm(rig *r) {
     s.d_residual = rig_floats(r, "d residual", sum_role(!c->fresh), PER_TOKEN, width);
     s.d_weight = rig_floats(r, "d weight", sum_role(c->accumulate), 1, width);
     s.d_residual->gpu_tolerance = s.d_weight->gpu_tolerance = BF16_TOLERANCE;
-    if (c->beside) s.product = rig_any_product(r);
+    if (c->beside) s.beside[0] = rig_any_product(r);
+    declare_fp8(r, &s);
     const double tiny[] = {0, -0.0, 1e-30, -1e-30, 1e-42, -1e-17};
     for (size_t i = 0; c->zero_weights && i < PM_COUNT(tiny); i++)
         s.weight->values[7 * i] = tiny[i];
     for (int64_t i = 0; c->zero_rows && i < 2 * width; i++) s.residual->values[i] = 0;
     rig_check(r, reference, calls, &s);
+    if (c->fp8) check_fp8_copies(r, calls, &s, s.copies, PM_COUNT(s.copies));
     if (c->neighbours) rig_check_neighbours(r, calls, &s);
 }
 
