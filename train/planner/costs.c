@@ -62,8 +62,7 @@ static double large_product_flops(const pm_model *model) {
     double flops = 0;
     for (int64_t index = 0, end = pm_model_tensor_count(model); index < end; index++) {
         const pm_tensor tensor = pm_model_tensor(model, index);
-        if (tensor.role == PM_IN_BLOCK && tensor.part == PM_BASE && pm_is_matrix(&tensor.spec) &&
-            !tensor.spec.thin)
+        if (tensor.part == PM_BASE && tensor.spec.projection != PM_NOT_LARGE)
             flops += (tensor.zone == PM_TRAINED ? 6 : 4) * (double)tensor.count;
     }
     return flops;
