@@ -32,7 +32,7 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def cuda():
+def gpu_features():
     """Skips where the CUDA back end cannot open."""
     program = TEST_BIN / "support/probe_cuda"
     if not program.exists():
@@ -41,6 +41,11 @@ def cuda():
     if probe.returncode == 1:
         pytest.skip(f"needs a GPU: {probe.stderr.strip()}")
     probe.check_returncode()
+    return probe.stdout.split()
+
+
+@pytest.fixture(scope="session")
+def cuda(gpu_features):
     return "cuda"
 
 
@@ -48,3 +53,11 @@ def cuda():
 def device(request):
     """Each back end's name for --device."""
     return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")
+
+
+@pytest.fixture(scope="session")
+def fp8_device(request, device):
+    """The same, for `--precision fp8`."""
+    if device == "cuda" and "fp8" not in request.getfixturevalue("gpu_features"):
+        pytest.skip("needs a GPU that has FP8")
+    return device

@@ -11,6 +11,12 @@
 
 const pm_device_choice trial_cpu = PM_DEVICE_CPU, trial_cuda = PM_DEVICE_CUDA;
 
+// An FP8 product is off by about 4%, and a gradient has passed through a dozen of them. Errors
+// average out in the sums over a whole step.
+static const struct { double gradients, norm, loss; } FP8_ROUNDING = {0.35, 0.1, 0.02};
+
+enum { FEW_VALUES = 16 }; // as in a tensor with one for each head: rounding does not average out
+
 static pm_device *devices[PM_DEVICE_CUDA + 1];
 static int local_rank;
 static bool on_gpu;        // the device of the test that is running
@@ -30,6 +36,15 @@ pm_device *device_of(void **state) {
     assert_ok(devices[choice], &err);
     on_gpu = devices[choice]->is_gpu;
     return devices[choice];
+}
+
+pm_device *fp8_device_of(void **state) {
+    pm_device *device = device_of(state);
+    if (device->is_gpu && !device->has_fp8) {
+        print_message("%s has no FP8\n", device->name);
+        skip_without_gpu();
+    }
+    return device;
 }
 
 int close_devices(void **state) {
@@ -194,6 +209,7 @@ int64_t micro_tokens_for(const trial *t, int64_t wanted) {
 
 pm_engine *open_engine(pm_device *device, const trial *t, pm_engine_options options) {
     options.model = t->model;
+    options.fp8 = t->fp8;
     if (options.micro_tokens > 0) options.micro_tokens = micro_tokens_for(t, options.micro_tokens);
     if (options.step_tokens == 0) options.step_tokens = t->tokens;
     for (size_t d = 0; d < t->count; d++)
@@ -266,7 +282,8 @@ outcome run_step(pm_engine *engine, const trial *t) {
     assert_ok(pm_engine_evaluate(engine, t->documents, t->count, &score, o.losses, &err), &err);
     assert_int_equal(score.targets, o.step.score.targets);
     // On a GPU the step rounds its logits to bf16, and evaluation does not.
-    assert_close(score.loss_sum, o.step.score.loss_sum, (on_gpu ? 4e-3 : 1e-3) * score.loss_sum);
+    const double rounding = t->fp8 ? FP8_ROUNDING.loss : on_gpu ? 4e-3 : 1e-3;
+    assert_close(score.loss_sum, o.step.score.loss_sum, rounding * score.loss_sum);
     return o;
 }
 
@@ -283,8 +300,8 @@ void outcome_free(outcome *o) {
     free(o->losses);
 }
 
-void assert_tensors_close(const pm_model *model, const float *got, const float *want,
-                          double tolerance, const char *what) {
+static void compare_tensors(const pm_model *model, const float *got, const float *want,
+                            double tolerance, double for_few_values, const char *what) {
     for (int64_t index = 0; index < pm_model_tensor_count(model); index++) {
         const pm_tensor tensor = pm_model_tensor(model, index);
         if (tensor.zone != PM_TRAINED) continue;
@@ -294,8 +311,7 @@ void assert_tensors_close(const pm_model *model, const float *got, const float *
             error += ((double)got[i] - want[i]) * ((double)got[i] - want[i]);
             size += (double)want[i] * want[i];
         }
-        // Over the few values of one for each head, bf16's rounding does not average out.
-        const double allowed = on_gpu && tensor.count < 16 ? 2 * tolerance : tolerance;
+        const double allowed = tensor.count < FEW_VALUES ? for_few_values : tolerance;
         if (!(sqrt(error) <= allowed * sqrt(size)))
             fail_msg("%s: %s of block %d is off by %.3g of its size, over %.3g", what,
                      tensor.spec.name, (int)tensor.block, sqrt(error / size), allowed);
@@ -303,6 +319,11 @@ void assert_tensors_close(const pm_model *model, const float *got, const float *
         for (int64_t i = end; i < pm_round_up(end, PM_PARAMETER_BLOCK); i++)
             assert_true(got[i] == 0);
     }
+}
+
+void assert_tensors_close(const pm_model *model, const float *got, const float *want,
+                          double tolerance, const char *what) {
+    compare_tensors(model, got, want, tolerance, on_gpu ? 2 * tolerance : tolerance, what);
 }
 
 double rounding_of(const pm_device *device) {
@@ -313,14 +334,20 @@ void assert_outcome(const pm_device *device, const trial *t, const outcome *got,
                     const outcome *want, const char *what) {
     const double rounding = rounding_of(device);
     const pm_score *score = &want->step.score;
-    assert_tensors_close(&t->model, got->gradients, want->gradients, rounding, what);
+    if (t->fp8)
+        compare_tensors(&t->model, got->gradients, want->gradients, FP8_ROUNDING.gradients,
+                        4 * FP8_ROUNDING.gradients, what);
+    else
+        assert_tensors_close(&t->model, got->gradients, want->gradients, rounding, what);
     assert_all_close(got->losses, want->losses, (size_t)t->tokens, rounding, rounding);
     assert_int_equal(got->step.score.tokens, score->tokens);
     assert_int_equal(got->step.score.targets, score->targets);
-    assert_close(got->step.score.loss_sum, score->loss_sum, rounding / 10 * score->loss_sum);
+    assert_close(got->step.score.loss_sum, score->loss_sum,
+                 (t->fp8 ? FP8_ROUNDING.loss : rounding / 10) * score->loss_sum);
     assert_close(got->step.gradient_norm, want->step.gradient_norm,
-                 rounding / 2 * want->step.gradient_norm);
+                 (t->fp8 ? FP8_ROUNDING.norm : rounding / 2) * want->step.gradient_norm);
     // In bf16, the two largest logits of a token may tie or trade places.
     assert_close((double)got->step.score.hits, (double)score->hits,
-                 device->is_gpu ? 2 + 0.01 * (double)score->targets : 0);
+                 device->is_gpu || t->fp8 ? 2 + (t->fp8 ? 0.03 : 0.01) * (double)score->targets
+                                          : 0);
 }

@@ -15,9 +15,10 @@ extern const pm_device_choice trial_cpu, trial_cuda;
 #test " (cuda)", test, NULL, NULL, (void *)&trial_cuda                                     \
     }
 
-pm_device *device_of(void **state); // open until close_devices; skips where there is none
-int close_devices(void **state);    // a group's teardown
-void use_ranks(pm_ranks *ranks);    // picks each rank's GPU
+pm_device *device_of(void **state);     // open until close_devices; skips where there is none
+pm_device *fp8_device_of(void **state); // also skips a GPU that has no FP8
+int close_devices(void **state);        // a group's teardown
+void use_ranks(pm_ranks *ranks);        // picks each rank's GPU
 bool small_only(void);
 
 typedef struct {
@@ -27,6 +28,7 @@ typedef struct {
     size_t count;
     int32_t *ids, *targets; // of all documents, end to end
     int64_t tokens;
+    bool fp8; // its engines train in FP8, and their steps are given FP8's tolerances
 } trial;
 
 pm_model small_model(void);   // 2 layers of width 32, vocabulary 40

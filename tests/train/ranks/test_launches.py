@@ -17,10 +17,10 @@ class ProgramOnRanks(OnRanks):
         return TEST_BIN / "train/ranks" / name
 
 
-def passed_on_each_rank(pm, ranks, program, device="cpu"):
+def passed_on_each_rank(pm, ranks, program, device="cpu", *arguments):
     """A failure aborts its rank, so that the others do not wait for it."""
     env = {"PM_TEST_DEVICE": device, "CMOCKA_TEST_ABORT": 1, "CMOCKA_MESSAGE_OUTPUT": "stdout"}
-    result = ProgramOnRanks(pm, ranks)(program, env=env | {"OMP_NUM_THREADS": 1})
+    result = ProgramOnRanks(pm, ranks)(program, *arguments, env=env | {"OMP_NUM_THREADS": 1})
     return (result.stdout + result.stderr).count("[       OK ]") / ranks
 
 
@@ -28,6 +28,10 @@ def passed_on_each_rank(pm, ranks, program, device="cpu"):
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_the_engine_matches_the_reference(pm, device, ranks):
     assert passed_on_each_rank(pm, ranks, "test_ranks", device) == 3
+
+
+def test_the_engine_in_fp8_is_near_the_reference_and_resumes(pm, fp8_device):
+    assert passed_on_each_rank(pm, 3, "test_ranks", fp8_device, "fp8") == 2
 
 
 def test_the_calls_to_nccl_keep_its_rules(pm):

@@ -1,11 +1,13 @@
 // Any number of ranks gives one rank's step. test_launches.py runs this program under mpirun.
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/memory.h"
 #include "tests/reference/trial.h"
 
 static pm_ranks *ranks;
+static bool in_fp8; // with the argument "fp8"
 
 // Spreading is free here, so the planner spreads even documents that are this short.
 static const pm_costs eager_costs = {.token = 1, .replay_token = 0.3};
@@ -36,6 +38,7 @@ static const scenario scenarios[] = {
 static trial trial_for(const scenario *s, pm_model model) {
     model.untied_head = s->untied;
     trial t = trial_of(model, s->lengths);
+    t.fp8 = in_fp8;
     mask_targets(&t, 0, 0, s->masked);
     return t;
 }
@@ -140,6 +143,36 @@ static void sharded_updates_equal_one_ranks(void **state) {
     check_sharded_updates(device_of(state), with_adapters(small_model(), 4, 9), false);
 }
 
+enum { FP8_SAMPLES = 3 }; // the first of the sample models have every kind of block
+
+static void fp8_steps_are_near_the_reference(void **state) {
+    pm_device *device = fp8_device_of(state);
+    for (size_t sample = 0; sample < FP8_SAMPLES; sample++)
+        check_scenarios(device, sample_model(sample));
+}
+
+// A new engine quantizes the weights that it is given, so this shows FP8 copies that are stale.
+static void check_resuming(pm_device *device, pm_model model) {
+    const scenario *s = &scenarios[small_only() ? 0 : PM_COUNT(scenarios) - 1];
+    trial t = trial_for(s, model);
+    snapshot want = train(device, &t, options_for(s), NULL, 1, 2);
+    snapshot halfway = train(device, &t, options_for(s), NULL, 1, 1);
+    snapshot got = train(device, &t, options_for(s), &halfway, 2, 2);
+    for (size_t b = 0; b < PM_COUNT(saved_buffers); b++)
+        assert_tensors_close(&t.model, got.values[b], want.values[b], 0, "resumed");
+    snapshot_free(&want);
+    snapshot_free(&halfway);
+    snapshot_free(&got);
+    trial_free(&t);
+}
+
+static void fp8_updates_resume_to_the_same_bits(void **state) {
+    pm_device *device = fp8_device_of(state);
+    for (size_t sample = 0; sample < FP8_SAMPLES; sample++)
+        check_resuming(device, sample_model(sample));
+    check_resuming(device, with_adapters(small_model(), 4, 9));
+}
+
 static void ranks_agree(void **state) {
     (void)state;
     const int index = pm_ranks_index(ranks), count = pm_ranks_count(ranks);
@@ -155,17 +188,23 @@ static void ranks_agree(void **state) {
     print_message("rank %d of %d\n", index, count);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_agree),
         ON_BOTH_DEVICES(steps_equal_the_reference),
         ON_BOTH_DEVICES(sharded_updates_equal_one_ranks),
     };
+    const struct CMUnitTest fp8_tests[] = {
+        ON_BOTH_DEVICES(fp8_steps_are_near_the_reference),
+        ON_BOTH_DEVICES(fp8_updates_resume_to_the_same_bits),
+    };
+    in_fp8 = argc > 1 && strcmp(argv[1], "fp8") == 0;
     pm_error err;
     ranks = pm_ranks_open(&(pm_launch){0}, &err);
     if (!ranks) return pm_print_error("test_ranks", &err);
     use_ranks(ranks);
-    const int failed = cmocka_run_group_tests(tests, NULL, close_devices);
+    const int failed = in_fp8 ? cmocka_run_group_tests(fp8_tests, NULL, close_devices)
+                              : cmocka_run_group_tests(tests, NULL, close_devices);
     pm_ranks_close(ranks);
     return failed;
 }
