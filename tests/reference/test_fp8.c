@@ -19,15 +19,19 @@ static trial fp8_trial(pm_model model, const int64_t *lengths) {
     return t;
 }
 
-// Each sample model, and then each again with LoRA.
+// Each sample model without LoRA and with it, or only two that have every kind of block.
 static size_t variants(void) {
-    return 2 * sample_models();
+    return small_only() ? 2 : 2 * sample_models();
+}
+
+static pm_model base_of(size_t index) {
+    return sample_model(small_only() ? index + 1 : index / 2);
 }
 
 static pm_model variant(size_t index) {
-    pm_model model = sample_model(index % sample_models());
-    model.untied_head = index % 2;
-    return index < sample_models() ? model : with_adapters(model, index % 2 ? 3 : 8, 0);
+    pm_model model = base_of(index);
+    model.untied_head = index / 2 % 2;
+    return index % 2 ? with_adapters(model, model.untied_head ? 3 : 8, 0) : model;
 }
 
 static outcome bf16_outcome(pm_device *device, trial t, pm_engine_options options) {
@@ -41,13 +45,6 @@ static size_t gradient_bytes(const trial *t) {
 
 // ---- Against the reference
 
-static void check_step(pm_device *device, const trial *t, const outcome *want,
-                       pm_engine_options options, const char *what) {
-    outcome got = engine_outcome(device, t, options);
-    assert_outcome(device, t, &got, want, what);
-    outcome_free(&got);
-}
-
 // The smaller micro-batches cut the long documents, unless the model has attention.
 static void steps_are_near_the_reference(void **state) {
     pm_device *device = fp8_device_of(state);
@@ -60,14 +57,17 @@ static void steps_are_near_the_reference(void **state) {
                                                    cut ? PM_RECOMPUTE_LAYER : PM_RECOMPUTE_NONE};
             char what[64];
             (void)snprintf(what, sizeof what, "model %zu, %s", index, cut ? "cut" : "whole");
-            check_step(device, &t, &want, options, what);
+            outcome got = engine_outcome(device, &t, options);
+            assert_outcome(device, &t, &got, &want, what);
+            outcome_free(&got);
         }
         outcome_free(&want);
         trial_free(&t);
     }
 }
 
-// On a GPU these also pass PM_FP8_SUM_TOKENS.
+// On a GPU these also pass PM_FP8_SUM_TOKENS. A token that took another's scale would stay within
+// FP8's tolerance, but not within that of the loss in one piece.
 static void mlps_in_mini_sequences_are_near_the_reference(void **state) {
     pm_device *device = fp8_device_of(state);
     if (small_only()) skip_without_gpu();
@@ -78,9 +78,15 @@ static void mlps_in_mini_sequences_are_near_the_reference(void **state) {
         trial t = fp8_trial(index == 2 ? with_adapters(model, 3, 0) : model,
                             (int64_t[]){2 * PM_MAX(device->round_tokens, 1024), 5, 0});
         outcome want = reference_outcome(&t);
-        check_step(device, &t, &want,
-                   (pm_engine_options){.micro_tokens = t.tokens, .recompute = PM_RECOMPUTE_LAYER},
-                   "mini-sequences");
+        pm_engine_options options = {.micro_tokens = t.tokens, .recompute = PM_RECOMPUTE_LAYER};
+        outcome got = engine_outcome(device, &t, options);
+        assert_outcome(device, &t, &got, &want, "mini-sequences");
+        options.recompute = PM_RECOMPUTE_NONE;
+        outcome whole = engine_outcome(device, &t, options);
+        assert_close(got.step.score.loss_sum, whole.step.score.loss_sum,
+                     1e-5 * whole.step.score.loss_sum);
+        outcome_free(&whole);
+        outcome_free(&got);
         outcome_free(&want);
         trial_free(&t);
     }
@@ -169,7 +175,8 @@ static void training_differs_from_bf16_and_evaluation_does_not(void **state) {
     }
 }
 
-static void neither_repeating_nor_recomputing_changes_a_bit(void **state) {
+// A GPU's scan makes its output again from states in bf16, so there recomputing rounds differently.
+static void repeating_and_recomputing_give_the_same_step(void **state) {
     pm_device *device = fp8_device_of(state);
     for (size_t index = 0; index < variants(); index++) {
         trial t = fp8_trial(variant(index), usual_lengths());
@@ -178,7 +185,9 @@ static void neither_repeating_nor_recomputing_changes_a_bit(void **state) {
         for (; options.recompute <= PM_RECOMPUTE_LAYER; options.recompute++) {
             outcome again = engine_outcome(device, &t, options);
             assert_true(again.step.score.loss_sum == first.step.score.loss_sum);
-            assert_memory_equal(again.gradients, first.gradients, gradient_bytes(&t));
+            const bool rounds = device->is_gpu && options.recompute != PM_RECOMPUTE_NONE;
+            assert_tensors_close(&t.model, again.gradients, first.gradients,
+                                 rounds ? rounding_of(device) : 0, "again");
             outcome_free(&again);
         }
         outcome_free(&first);
@@ -253,10 +262,10 @@ static void check_outputs(pm_engine *engine, trial *t) {
 static void neighbours_change_no_bit_of_a_document_even_with_a_nan(void **state) {
     pm_device *device = fp8_device_of(state);
     for (size_t index = 0; index < variants(); index++) {
-        trial t = watched_trial(sample_model(index / 2), index % 2);
+        trial t = watched_trial(base_of(index), index % 2);
         const pm_engine_options options = {.training = true,
                                            .micro_tokens = t.tokens,
-                                           .recompute = PM_RECOMPUTE_NONE + index / 2 % 3};
+                                           .recompute = PM_RECOMPUTE_LAYER - index % 3};
         pm_engine *engine = open_engine(device, &t, options);
         check_input_gradients(engine, &t);
         check_outputs(engine, &t);
@@ -284,7 +293,7 @@ int main(void) {
         ON_BOTH_DEVICES(mlps_in_mini_sequences_are_near_the_reference),
         ON_BOTH_DEVICES(a_channel_a_thousand_times_larger_does_no_harm),
         ON_BOTH_DEVICES(training_differs_from_bf16_and_evaluation_does_not),
-        ON_BOTH_DEVICES(neither_repeating_nor_recomputing_changes_a_bit),
+        ON_BOTH_DEVICES(repeating_and_recomputing_give_the_same_step),
         ON_BOTH_DEVICES(neighbours_change_no_bit_of_a_document_even_with_a_nan),
         cmocka_unit_test_prestate(a_device_without_fp8_refuses_it, (void *)&trial_cpu),
     };

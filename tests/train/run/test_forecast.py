@@ -118,3 +118,14 @@ def test_the_plan_follows_the_card_and_the_ranks(pm, ids_store):
         *PLAN, "--model", "1.4b", "--gpu", "16GiB", ids_store
     )
     assert plan_for(pm, ids_store, "--model", "1.4b", "--gpu", "16GiB", "--ranks", 8)["ranks"] == 8
+
+
+def test_fp8_is_planned_with_its_copies_and_refused_on_a_card_without_it(pm, ids_store):
+    line = ("--model", "1.4b", "--micro-tokens", "16K", "--recompute", "none", "--gpu", "h100")
+    bf16, fp8 = (plan_for(pm, ids_store, *line, "--precision", name) for name in ("bf16", "fp8"))
+    large_weights = 48 * 6 * 2048**2
+    more = fp8["parameter_bytes"] - bf16["parameter_bytes"]
+    assert more == pytest.approx(2 * large_weights, rel=0.01)
+    assert fp8["estimated_seconds"] < bf16["estimated_seconds"]
+    message = pm.fails(*PLAN, "--gpu", "a100-80gb", "--precision", "fp8", ids_store)
+    assert "a100-80gb cannot run --precision fp8" in message
