@@ -180,7 +180,8 @@ static void repeating_and_recomputing_give_the_same_step(void **state) {
     pm_device *device = fp8_device_of(state);
     for (size_t index = 0; index < variants(); index++) {
         trial t = fp8_trial(variant(index), usual_lengths());
-        pm_engine_options options = {.micro_tokens = t.tokens / 3, .recompute = PM_RECOMPUTE_NONE};
+        pm_engine_options options = {.micro_tokens = small_only() ? t.tokens : t.tokens / 3,
+                                     .recompute = PM_RECOMPUTE_NONE};
         outcome first = engine_outcome(device, &t, options);
         for (; options.recompute <= PM_RECOMPUTE_LAYER; options.recompute++) {
             outcome again = engine_outcome(device, &t, options);
