@@ -1,10 +1,13 @@
 """The parts of the peer benchmark that decide whether it is fair, and need no GPU."""
 
+import json
 import random
+import sys
 
 import pytest
 
-from tools.peers.train import batching, lora, ratios
+from tests.train.hub import model_files as files
+from tools.peers.train import batching, lora, precision, ratios
 from tools.peers.train.batching import Batch
 
 
@@ -87,3 +90,36 @@ def test_a_long_document_gives_no_ratio():
         "peer": [steps | {"tokens_per_second": 3}, document],
     }
     assert lora.ratios(run) == [{"limit_bytes": 0, "ratio": 2}]
+
+
+def test_fp8_is_marked_as_against_the_peer_s_bf16():
+    steps = {"kind": "steps", "model": "1.4b", "mode": "dense", "micro_tokens": 2048}
+    ours = [steps | {"precision": "fp8", "tokens_per_second": 70}]
+    found = ratios.all_ratios({"ours": ours, "peer": [steps | {"tokens_per_second": 28}]})
+    assert "| 1.4b, our FP8 against its bf16 | dense" in ratios.as_markdown(found)
+
+
+def test_precisions_are_compared_on_the_same_seeds():
+    losses = [(0, "bf16", 1), (0, "fp8", 2), (1, "bf16", 3), (1, "fp8", 3), (2, "bf16", 90)]
+    runs = [{"arch": "mamba", "seed": s, "precision": p, "val_loss": loss} for s, p, loss in losses]
+    runs.append({"arch": "mamba", "seed": 2, "precision": "fp8", "error": "status 1"})
+    expected = {"arch": "mamba", "seeds": [0, 1], "gap": 0.25, "bf16": 2, "fp8": 2.5}
+    assert precision.gaps(runs) == [expected]
+
+
+def test_precisions_can_be_trained_in_parts_but_not_with_two_recipes(pm, monkeypatch):
+    store = files.make_store(pm, "text", files.sentences(20, seed=1), pack=["--val", 0.3])
+    output = pm.folder / "precision.json"
+
+    def compare(*options):
+        line = ["precision", store, "-o", output, "--commands", pm.path("train").parent]
+        line += "--device cpu --model tiny --archs mamba --seeds 0 --tokens 1".split()
+        monkeypatch.setattr(sys, "argv", [*map(str, line), "--batch-tokens", "1", *options])
+        assert precision.main() == 0
+        return json.loads(output.read_text())["gaps"]
+
+    assert compare("--precisions", "bf16") == []
+    [both] = compare("--precisions", "fp8")
+    assert 0 < abs(both["gap"]) < 0.05
+    with pytest.raises(SystemExit, match="another store or recipe"):
+        compare("--lr", "0.1")

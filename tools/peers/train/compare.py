@@ -37,6 +37,7 @@ SIZES |= {"780m": SIZES["790m"], "1.3b": SIZES["1.4b"], "2.7b": SIZES["2.8b"]}  
 USUAL_MODELS = {"mamba": ["130m", "1.4b", "2.8b"], "mamba2": ["130m", "1.3b", "2.7b"]}
 USUAL_MODES = {"mamba": ["dense", "sorted", "padded", "single"], "mamba2": ["dense", "packed"]}
 PARTS = ["scan", "steps", "memory"]
+PRECISIONS = ["bf16", "fp8"]
 SCAN_TOKENS = 32768
 SCAN_CHANNELS = {"mamba": (1536, 4096), "mamba2": (4096,)}
 ROOT = Path(__file__).resolve().parents[3]
@@ -74,7 +75,7 @@ class Comparison:
         draft = self.options.output.with_name(self.options.output.name + ".writing")
         draft.write_text(json.dumps(self.run, indent=1) + "\n")
         draft.replace(self.options.output)
-        shown = ("kind", "model", "mode", "mix", "micro_tokens", "tokens_per_second", "error")
+        shown = "kind model precision mode mix micro_tokens tokens_per_second error".split()
         self.say(" ".join([side, *(str(result[key]) for key in shown if key in result)]))
 
     def bench(self, *arguments: object) -> Result:
@@ -135,7 +136,8 @@ class Comparison:
             shape = ["--channels", channels, "--tokens", SCAN_TOKENS]
             self.measure_ours("operators", "operators", *shape)
         for name in self.options.models if "steps" in self.options.parts else ():
-            self.measure_ours("steps", "--model", name, *self.step_options(name))
+            model = ["--model", name, "--precision", ",".join(self.options.precisions)]
+            self.measure_ours("steps", *model, *self.step_options(name))
 
     def measure(self) -> None:
         self.measure_both()
@@ -152,6 +154,7 @@ def parse_options() -> argparse.Namespace:
     add("--bench", type=Path, default=ROOT / "build/bin/pm-bench")
     add("--models", nargs="+", choices=SIZES)
     add("--modes", nargs="+", choices=MODES, help="the peer's batches")
+    add("--precisions", nargs="+", choices=PRECISIONS, default=["bf16"], help="of our steps")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--steps", type=int, default=2, help="timed steps of ours, and of the peer's dense mode")
     options = parser.parse_args()

@@ -32,10 +32,10 @@ def draw_model(axes: Any, model: str, rows: list[Result], modes: list[str]) -> N
 
 
 def draw(run: Result, path: Path) -> None:
-    rows = run["ratios"]["steps"]
+    rows = [row for row in run["ratios"]["steps"] if row.get("precision") != "fp8"]
     models = list(dict.fromkeys(row["model"] for row in rows))
     if not models:
-        raise SystemExit("plot: these results have no model that both sides ran")
+        raise SystemExit("plot: these results have no model that both sides ran in bf16")
     modes = [mode for mode in MODES if matching(rows, mode=mode)]
     figure = Figure(figsize=(2.6 + 2.8 * len(models), 2.8), layout="constrained")
     panels = figure.subplots(1, len(models), sharey=True, squeeze=False)[0]

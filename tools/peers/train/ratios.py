@@ -27,6 +27,7 @@ def step_ratios(run: Result) -> list[Result]:
     return [
         {
             "model": ours["model"],
+            "precision": ours.get("precision", "bf16"),
             "mode": peer["mode"],
             "ours": ours["tokens_per_second"],
             "peer": peer["tokens_per_second"],
@@ -99,9 +100,13 @@ def table(columns: list[str], rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def model_title(row: Result) -> str:
+    return f"{row['model']}{', our FP8 against its bf16' if row['precision'] == 'fp8' else ''}"
+
+
 def as_markdown(ratios: dict[str, list[Result]]) -> str:
     steps = [
-        [r["model"], MODES[r["mode"]], f"{r['ours']:,.0f}", f"{r['peer']:,.0f}"]
+        [model_title(r), MODES[r["mode"]], f"{r['ours']:,.0f}", f"{r['peer']:,.0f}"]
         + [f"{r['ratio']:.2f}x"]
         for r in ratios["steps"]
     ]
