@@ -123,3 +123,31 @@ def test_precisions_can_be_trained_in_parts_but_not_with_two_recipes(pm, monkeyp
     assert 0 < abs(both["gap"]) < 0.05
     with pytest.raises(SystemExit, match="another store or recipe"):
         compare("--lr", "0.1")
+
+
+@pytest.mark.parametrize("arch", ["mamba", "mamba2"])
+def test_outliers_change_the_weights_and_not_the_model(pm, arch):
+    safetensors = pytest.importorskip("safetensors.numpy")
+    store = files.make_store(pm, "text", files.sentences(20, seed=1))
+    pm(
+        "train",
+        "-o",
+        "run",
+        "--device",
+        "cpu",
+        "--model",
+        "tiny",
+        "--arch",
+        arch,
+        "--steps",
+        2,
+        store,
+    )
+    folders = pm.folder / "run/model", pm.folder / "large"
+    precision.copy_with_outliers(*folders)
+    norm = safetensors.load_file(folders[1] / "model.safetensors")["backbone.layers.1.norm.weight"]
+    assert norm.max() > 900 * sorted(norm)[-2]
+    before, after = (
+        pm.json("eval", "--device", "cpu", folder, store)["loss"] for folder in folders
+    )
+    assert after == pytest.approx(before, rel=1e-5)

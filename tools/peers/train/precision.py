@@ -6,6 +6,7 @@ file already holds count too, so the work can be done in parts.
 
 import argparse
 import json
+import shutil
 import sqlite3
 import subprocess
 import tempfile
@@ -17,7 +18,8 @@ from statistics import mean
 from tools.peers.train.compare import PRECISIONS, ROOT, USUAL_MODELS
 from tools.peers.train.ratios import Result, matching, table
 
-RECIPE = ("model", "tokens", "batch_tokens", "lr")
+RECIPE = ("tokens", "batch_tokens", "lr")
+OUTLIER_CHANNEL, OUTLIER = 7, 1000
 
 
 def fingerprint(store: Path) -> str:
@@ -30,14 +32,40 @@ def fingerprint(store: Path) -> str:
     return str(value)
 
 
+def copy_with_outliers(source: Path, copy: Path) -> None:
+    """One channel of each norm in the blocks grows, and the column that reads it shrinks."""
+    from safetensors.numpy import load_file, save_file
+
+    shutil.copytree(source, copy)
+    tensors = load_file(source / "model.safetensors")
+    for name in tensors:
+        if name.startswith("backbone.layers.") and name.endswith("norm.weight"):
+            place = name.removesuffix("norm.weight")
+            reader = "out_proj.weight" if place.endswith("mixer.") else "mixer.in_proj.weight"
+            tensors[name][OUTLIER_CHANNEL] *= OUTLIER
+            tensors[place + reader][:, OUTLIER_CHANNEL] /= OUTLIER
+    save_file(tensors, copy / "model.safetensors", {"format": "pt"})
+
+
 def train(options: argparse.Namespace, choices: Result) -> Result:
     """Gives pm-train's summary."""
-    line = [options.commands / "pm-train", "--device", options.device, "--json", "--save", "none"]
-    for key, value in (choices | {key: getattr(options, key) for key in RECIPE}).items():
-        line += ["--" + key.replace("_", "-"), value]
+    arch, seed, precision = choices["arch"], choices["seed"], choices["precision"]
+    keeps = options.keep and seed == options.seeds[0] and precision == "bf16"
+    line = [options.commands / "pm-train", "--device", options.device, "--json", "--eval-every", 0]
+    line += ["--seed", seed, "--precision", precision, "--save", "model" if keeps else "none"]
+    for key in RECIPE:
+        line += ["--" + key.replace("_", "-"), getattr(options, key)]
     with tempfile.TemporaryDirectory() as folder:
-        line += ["--eval-every", 0, "-o", folder, options.store]
+        start, run = Path(folder, "start"), Path(folder, "run")
+        if options.outliers:
+            copy_with_outliers(options.outliers / arch, start)
+        line += (
+            ["--init", start] if options.outliers else ["--arch", arch, "--model", options.model]
+        )
+        line += ["-o", run, options.store]
         done = subprocess.run(list(map(str, line)), stdout=subprocess.PIPE, check=False)
+        if keeps and done.returncode == 0:
+            shutil.copytree(run / "model", options.keep / arch, dirs_exist_ok=True)
     if done.returncode != 0:
         return {"error": f"pm-train ended with status {done.returncode}"}
     summary: Result = json.loads(done.stdout)
@@ -100,6 +128,8 @@ def parse_options() -> argparse.Namespace:
     add("--tokens", type=int, default=50_000_000)
     add("--batch-tokens", type=int, default=65536)
     add("--lr", type=float, default=1e-3)
+    add("--keep", type=Path, help="a folder for each architecture's first model in bf16")
+    add("--outliers", type=Path, help="go on from the models kept there, each with a large channel")
     options = parser.parse_args()
     if not (options.commands / "pm-train").is_file():
         parser.error(f"{options.commands} holds no pm-train: run make")
@@ -110,7 +140,8 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    recipe = {key: getattr(options, key) for key in RECIPE} | {"store": fingerprint(options.store)}
+    recipe = {key: getattr(options, key) for key in ("model", *RECIPE)}
+    recipe |= {"store": fingerprint(options.store), "outliers": bool(options.outliers)}
     runs, failed = earlier_runs(options.output, recipe), False
     for seed, arch, precision in product(options.seeds, options.archs, options.precisions):
         choices = {"arch": arch, "seed": seed, "precision": precision}
