@@ -1,4 +1,8 @@
-"""Reads a pack store into PyTorch batches: python read_packs.py packs.db"""
+"""Reads a pack store into PyTorch batches: python read_packs.py packs.db
+
+It stays for the scripts that import it. packmamba.PackDataset replaces it: this one verifies no
+checksum, and splits carried documents.
+"""
 
 import sqlite3
 import sys
