@@ -25,8 +25,9 @@ def run(
                 if echo:
                     sys.stderr.write(said[-1])
         if process.returncode < 0:
-            said.append(f"{command} was ended by signal {-process.returncode}")
+            said.append(f"{command}: ended by signal {-process.returncode}")
         if process.returncode != 0:
-            raise RuntimeError("".join(said[-5:]).strip())
+            starts = [at for at, text in enumerate(said) if text.startswith(f"{command}: ")]
+            raise RuntimeError("".join(said[max(starts, default=0) :]).strip())
         summary.seek(0)
         return json.load(summary)

@@ -213,11 +213,14 @@ def test_a_bad_store_is_refused(pm, store, change, words):
 def test_other_files_are_refused(pm, store):
     files.make_store(pm, "plain", ["some text"])
     (pm.folder / "cut.db").write_bytes(store.read_bytes()[:-5000])
+    quoted = store.read_bytes().replace(b"TABLE segments (", b'TABLE segments "')
+    (pm.folder / "quoted.db").write_bytes(quoted)  # its message has many lines
     for name, split, words in [
         ("plain-corpus.db", "train", "corpus store.*pm-pack makes one"),
         ("plain.jsonl", "train", "not a PackMamba store"),
         ("absent.db", "train", "No such file"),
         ("cut.db", "train", "damaged"),
+        ("quoted.db", "train", "damaged"),
         ("plain.db", "val", "no val split.*--val"),
     ]:
         with pytest.raises(RuntimeError, match=f"{name}: .*{words}"):
