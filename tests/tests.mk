@@ -31,7 +31,7 @@ test-programs: all $(CHOSEN_PROGRAMS:%=$(BUILD)/%) $(TEST_HELPERS)
 	@printf '%s\n' $(CHOSEN_PROGRAMS) >$(BUILD)/tests/programs.txt
 
 # The log names each case that compares with one of these.
-ORACLES := transformers peft pytorch datasets tensorboard megatrons jinja
+ORACLES := transformers peft pytorch datasets tensorboard megatrons jinja harness
 run_tests = $(with_deps) $(PYTHON) tests/run.py --jobs $(JOBS) $(WITHOUT:%=--without %) \
   $(if $(STRICT),--strict $(ORACLES:%=--name %))
 
