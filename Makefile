@@ -4,6 +4,7 @@
 # make test     runs every test, or those whose path holds a word of ONLY=
 # make lint     checks layout, static analysis and which folder includes which
 # make install  copies to PREFIX=; make uninstall removes; make dist packs a tarball
+# make wheel    packs the commands, the library and the Python package for pip
 #
 # demo, test and lint first install what is missing. docs/contributing.md has the other targets.
 
@@ -17,7 +18,7 @@ CUDA ?= $(if $(NVCC),1,0)
 # What is installed or packed may meet any card. Other builds save the time, and leave Blackwell to
 # the driver's compiler.
 NEWER_ARCHS = $(patsubst sm_%,%,$(filter sm_100 sm_120,$(if $(NVCC),$(shell $(NVCC) --list-gpu-code))))
-export CUDA_ARCHS ?= $(if $(filter install dist,$(MAKECMDGOALS)),$(NEWER_ARCHS) )80 90
+export CUDA_ARCHS ?= $(if $(filter release install dist wheel,$(MAKECMDGOALS)),$(NEWER_ARCHS) )80 90
 CFLAGS ?= -O2 -g
 WERROR ?=
 CCACHE ?= $(shell test -w "$$HOME" && command -v ccache)

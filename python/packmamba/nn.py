@@ -10,8 +10,14 @@ A GPU computes in bf16, and the CPU in fp32. The submodules only hold the parame
 import math
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+try:
+    import torch
+    from torch import Tensor, nn
+    from torch.library import custom_op  # noqa: F401 (the newest thing that the layers use)
+except ImportError as error:
+    if error.name not in ("torch", "torch.library"):
+        raise
+    raise ImportError("packmamba.nn needs PyTorch 2.4 or newer: pip install 'torch>=2.4'") from None
 
 from ._mixer import MixerModule, offsets_of
 

@@ -1,23 +1,36 @@
 """What make install lays out works by itself, and make uninstall takes back just that."""
 
+import os
 import re
+import shlex
 import shutil
 import subprocess
 
 import pytest
 
+from tests.setup.installed import COMMANDS, files_in, run_three_steps
 from tests.support.commands import BIN, ROOT
 
-COMMANDS = sorted(path.name for path in BIN.glob("pm-*"))
+PROGRAM = """
+#include <packmamba.h>
+#include <stdio.h>
+
+int main(void) {
+    const packmamba_shape shape = {1, 32, 64, 16, 2, 0, 0, 0, 0, 0};
+    packmamba_error error;
+    packmamba_sizes sizes;
+    packmamba_layer *layer = packmamba_open_cpu(&shape, &error);
+    if (!layer || !packmamba_sizes_for(layer, 8, &sizes, &error)) return puts(error.message), 1;
+    printf("%d\\n", (int)sizes.state_floats);
+    packmamba_close(layer);
+    return packmamba_version() != PACKMAMBA_VERSION;
+}
+"""
 
 
 def package(action, build, prefix):
     script = ROOT / "tools/setup/package.sh"
     subprocess.run([script, action, build, prefix], cwd=ROOT, check=True)
-
-
-def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
 def test_install_run_and_uninstall(tmp_path):
@@ -30,14 +43,7 @@ def test_install_run_and_uninstall(tmp_path):
     package("install", build, prefix)
     shutil.rmtree(build)
 
-    (tmp_path / "text.jsonl").write_text('{"text": "one document"}\n')
-    for name, *arguments in [
-        "pm-ingest -o corpus.db text.jsonl".split(),
-        "pm-pack -o packs.db corpus.db".split(),
-        "pm-train -o run --model tiny --steps 2 --device cpu packs.db".split(),
-    ]:
-        subprocess.run([prefix / "bin" / name, *arguments], cwd=tmp_path, check=True)
-    assert (tmp_path / "run/model/model.safetensors").exists()
+    run_three_steps(prefix, tmp_path)
     assert files_in(prefix / "share/man/man1") == [f"{name}.1" for name in COMMANDS]
     pages = list((prefix / "share/doc/packmamba").rglob("*.md"))
     assert len(pages) > 10
@@ -47,6 +53,30 @@ def test_install_run_and_uninstall(tmp_path):
 
     package("uninstall", build, prefix)
     assert files_in(prefix) == ["bin/pm-other"]
+
+
+@pytest.mark.parametrize("compiler", ["cc -x c -std=c99", "c++ -x c++ -std=c++11"])
+def test_a_program_links_through_pkg_config_after_a_move(pm, tmp_path, compiler):
+    for tool in ("pkg-config", compiler.split()[0]):
+        if not shutil.which(tool):
+            pytest.skip(f"no {tool}")
+    build, prefix = tmp_path / "build", tmp_path / "moved here"
+    build.mkdir()
+    for folder in ("bin", "lib"):
+        (build / folder).symlink_to(BIN.parent / folder)
+    package("install", build, tmp_path / "prefix")
+    (tmp_path / "prefix").rename(prefix)
+
+    def pkg_config(*options):
+        env = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+        line = ["pkg-config", *options, "packmamba"]
+        return shlex.split(subprocess.check_output(line, env=env, text=True))
+
+    assert pkg_config("--modversion") == pm("pack", "--version").stdout.split()[-1:]
+    line = [*compiler.split(), "-Wall", "-Wextra", "-pedantic", "-Werror", "-"]
+    line += [*pkg_config("--cflags", "--libs"), f"-Wl,-rpath,{prefix}/lib"]
+    subprocess.run(line, input=PROGRAM, text=True, cwd=tmp_path, check=True)
+    assert int(subprocess.check_output([tmp_path / "a.out"], env={})) == 64 * (3 + 16)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Usage: package.sh install|uninstall BUILD PREFIX
 #        package.sh dist BUILD NAME [TEST_PROGRAM...]     writes BUILD/NAME.tar.xz
+#        package.sh wheel BUILD FOLDER                    lays out what pip puts under its prefix
 set -euo pipefail
 umask 022
 
 action=$1 build=$2
 shift 2
+here=$(dirname "$0") deps=${DEPS:-build/deps}
+shared_library=libpackmamba.so.1
 manifest=share/packmamba/installed-files
 # Every node has these, and its own copy is the one that its CUDA and MPI were built for.
 system_libraries='/(ld-linux[^/]*|lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s))\.so'
@@ -14,6 +17,12 @@ system_libraries='/(ld-linux[^/]*|lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s))\.s
 libraries_of() {
     LD_PRELOAD=libopenblas.so.0 ldd "$@" 2>/dev/null | sed -n 's/.* => \(\/.*\) (0x.*/\1/p' | grep -Ev "$system_libraries" |
         awk -F/ '!seen[$NF]++' | sort
+}
+
+# Takes a folder relative to the files, then the files. As in the Makefile, the tag is RPATH.
+set_run_path() {
+    "$here/dependencies.sh" "$deps" relocate
+    "$here/with-deps.sh" "$deps" patchelf --force-rpath --set-rpath "\$ORIGIN$1" "${@:2}"
 }
 
 describe() {
@@ -40,18 +49,53 @@ stage_commands() {
     done
 }
 
-# Copies the libraries named on stdin, each with its Debian package's licence if there is one.
+# Lays out libpackmamba with what it takes to compile against it.
+stage_interface() {
+    local version
+    version=$("$build/bin/pm-pack" --version)
+    install -Ds "$build/lib/$shared_library" "$1/lib/$shared_library"
+    ln -s "$shared_library" "$1/lib/libpackmamba.so"
+    install -D -m 644 library/packmamba.h "$1/include/packmamba.h"
+    mkdir "$1/lib/pkgconfig"
+    sed "s/@VERSION@/${version##* }/" "$here/packmamba.pc.in" >"$1/lib/pkgconfig/packmamba.pc"
+}
+
+# Copies a library's licence from its Debian package, and the standard texts that it refers to.
+stage_licence() {
+    local library owner notice folder=$2/share/doc/packmamba/licenses text
+    library=$(realpath "$1")
+    owner=$(dpkg -S "$library" "${library#/usr}" 2>/dev/null | head -n 1) || true
+    notice=/usr/share/doc/${owner%%:*}/copyright
+    if [[ ! -f $notice ]]; then
+        [[ $action == install ]] || echo "found no licence for ${1##*/}: add it before you publish" >&2
+        return
+    fi
+    install -D -m 644 "$notice" "$folder/${owner%%:*}"
+    for text in /usr/share/common-licenses/*; do
+        if grep -qF "$text" "$notice"; then install -m 644 "$text" "$folder"; fi
+    done
+}
+
+# Copies the libraries named on stdin.
 stage_libraries() {
-    local library owner
+    local library blas=$1/lib/packmamba/libopenblas.so.0
     while IFS= read -r library; do
         install -D -m 644 "$library" "$1/lib/packmamba/${library##*/}"
-        library=$(realpath "$library")
-        owner=$(dpkg -S "$library" "${library#/usr}" 2>/dev/null | head -n 1) || true
-        if [[ -f /usr/share/doc/${owner%%:*}/copyright ]]; then
-            install -D -m 644 "/usr/share/doc/${owner%%:*}/copyright" \
-                "$1/share/doc/packmamba/licenses/${owner%%:*}"
-        fi
+        stage_licence "$library" "$1"
     done
+    # What dlopen loads inherits the program's run path, but not libpackmamba's.
+    # shellcheck disable=SC2016
+    if [[ -f $blas ]] && ! grep -qF '$ORIGIN' "$blas"; then set_run_path "" "$blas"; fi
+}
+
+# pip install --target drops whatever a wheel has for lib/, so the libraries go to libexec/.
+stage_wheel() {
+    stage_commands "$1"
+    libraries_of "$build"/bin/pm-* | stage_libraries "$1"
+    mv "$1/lib" "$1/libexec"
+    install -s "$build/lib/$shared_library" "$1/libexec/packmamba"
+    set_run_path "" "$1/libexec/packmamba/$shared_library"
+    set_run_path /../libexec/packmamba "$1"/bin/pm-*
 }
 
 uninstall_from() {
@@ -66,19 +110,21 @@ install_to() {
     local stage=$build/stage file
     rm -rf "$stage"
     stage_commands "$stage"
+    stage_interface "$stage"
     # Libraries that set-up put inside the build must outlive it.
     libraries_of "$build"/bin/pm-* | sed -n '\|/lib/packmamba/|p' | stage_libraries "$stage"
     install -D -m 644 /dev/null "$stage/$manifest"
-    find "$stage" -type f -printf '%P\n' | sort >"$stage/$manifest"
+    find "$stage" ! -type d -printf '%P\n' | sort >"$stage/$manifest"
     if ! mkdir -p "$1/bin" || [[ ! -w $1/bin ]]; then
         echo "cannot write to $1. Try: make install PREFIX=\"\$HOME/.local\"" >&2
         exit 1
     fi
     if [[ -f $1/$manifest ]]; then uninstall_from "$1"; fi
     while IFS= read -r file; do
-        install -D -m "$(stat -c %a "$stage/$file")" "$stage/$file" "$1/$file"
+        mkdir -p "$(dirname "$1/$file")"
+        cp -P --remove-destination "$stage/$file" "$1/$file"
     done <"$stage/$manifest"
-    echo "Installed the commands in $1/bin"
+    echo "Installed the commands in $1/bin, and the library in $1/lib"
 }
 
 archive() {
@@ -92,10 +138,11 @@ make_tarball() {
     shift
     rm -rf "$work/programs" "$work/libraries"
     stage_commands "$work/programs/$name"
+    stage_interface "$work/programs/$name"
     for program in "$@"; do install -Ds "$build/$program" "$work/programs/$name/$program"; done
     if (($#)); then cp "$build/tests/programs.txt" "$work/programs/$name/tests"; fi
     libraries=$(libraries_of "$build"/bin/pm-* "${@/#/$build/}")
-    kept=$work/$(xargs -d '\n' stat -Lc '%n %s %Y' <<<"$libraries" | cksum | tr ' ' -).xz
+    kept=$work/$(xargs -d '\n' stat -Lc '%n %s %Y' "$0" <<<"$libraries" | cksum | tr ' ' -).xz
     if [[ ! -f $kept ]]; then
         stage_libraries "$work/libraries/$name" <<<"$libraries"
         archive "$work/libraries" "$name" | head -c -1024 | xz -2 -T0 >"$kept.new"
@@ -110,6 +157,7 @@ make_tarball() {
 case $action in
 install) install_to "$1" ;;
 dist) make_tarball "$@" ;;
+wheel) stage_wheel "$1" ;;
 uninstall)
     [[ -f $1/$manifest ]] || { echo "PackMamba is not installed in $1. Give the PREFIX." >&2 && exit 1; }
     uninstall_from "$1"

@@ -50,7 +50,11 @@ requirements:
     - libopenblas * *openmp*
 
 test:
+  requires:
+    - pkg-config
   commands:
+    - test -f "$(pkg-config --variable=libdir packmamba)/libpackmamba.so"
+    - test -f "$(pkg-config --variable=includedir packmamba)/packmamba.h"
     - printf '{"text":"one document"}\n' >text.jsonl
     - pm-ingest -o corpus.db text.jsonl
     - pm-pack -o packs.db corpus.db
