@@ -23,7 +23,7 @@ static bool check_room(int buffers, pm_error *err) {
 
 // OpenBLAS keeps a buffer for each thread of its own, and pools those that it gives up. So asking
 // it for many threads and then for one leaves a buffer ready for each of ours.
-static bool load(pm_blas *blas, pm_error *err) {
+static bool load(pm_blas *blas, bool borrowed, pm_error *err) {
     __typeof__(openblas_get_parallel) *threading = NULL;
     const pm_symbol symbols[] = {{"cblas_sgemm", (void *)&blas->sgemm},
                                  {"openblas_get_parallel", (void *)&threading},
@@ -33,7 +33,7 @@ static bool load(pm_blas *blas, pm_error *err) {
     if (!check_room(threads + 1, err)) return false;
     if (!pm_load_library("libopenblas.so.0", PM_LIBRARY_PRIVATE, symbols, PM_COUNT(symbols), err))
         return pm_fail_at(err, "the CPU back end needs OpenBLAS, installed or on LD_LIBRARY_PATH");
-    if (threading() == OPENBLAS_OPENMP) {
+    if (threading() == OPENBLAS_OPENMP && !borrowed) {
         blas->set_threads(threads + 1);
         blas->set_threads(1);
         omp_set_num_threads(threads); // which that has just changed
@@ -43,12 +43,12 @@ static bool load(pm_blas *blas, pm_error *err) {
     return true;
 }
 
-bool pm_blas_open(pm_blas *blas, pm_error *err) {
+bool pm_blas_open(pm_blas *blas, bool borrowed, pm_error *err) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static pm_blas loaded;
     static bool is_loaded;
     pthread_mutex_lock(&lock);
-    const bool ok = is_loaded = is_loaded || load(&loaded, err);
+    const bool ok = is_loaded = is_loaded || load(&loaded, borrowed, err);
     *blas = loaded;
     pthread_mutex_unlock(&lock);
     return ok;

@@ -15,5 +15,6 @@ typedef struct {
     bool takes_many_callers; // a sequential OpenBLAS may not be entered by two threads
 } pm_blas;
 
-// Takes all the address space that products will need, or fails with "out of memory".
-bool pm_blas_open(pm_blas *blas, pm_error *err);
+// Takes all the address space that products will need, or fails with "out of memory". That lowers
+// its number of threads for good, so a `borrowed` one is only loaded.
+bool pm_blas_open(pm_blas *blas, bool borrowed, pm_error *err);

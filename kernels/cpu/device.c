@@ -184,7 +184,7 @@ static const pm_kernels cpu_kernels = {
 pm_device *pm_cpu_open(bool borrowed, pm_error *err) {
     pm_cpu *cpu = pm_allocate(1, sizeof *cpu, err);
     if (!cpu) return NULL;
-    if (!pm_blas_open(&cpu->blas, err)) {
+    if (!pm_blas_open(&cpu->blas, borrowed, err)) {
         free(cpu);
         return NULL;
     }

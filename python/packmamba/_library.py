@@ -79,6 +79,12 @@ def _call(name: str, *arguments: object) -> int:
     return result
 
 
+def _sizes_for(handle: int, tokens: int) -> Sizes:
+    sizes = Sizes()
+    _call("sizes_for", handle, tokens, sizes)
+    return sizes
+
+
 class Weight(NamedTuple):
     name: str
     shape: tuple[int, ...]
@@ -98,17 +104,13 @@ class Layer:
         closing: Any = weakref.finalize(self, _load().packmamba_close, self._handle)
         closing.atexit = False
         self._lock = threading.Lock()
+        self.sizes = functools.lru_cache(functools.partial(_sizes_for, self._handle))
         tensors = (_Tensor * MOST_TENSORS)()
         count = _load().packmamba_tensors(self._handle, tensors)
         self.weights = [
             Weight(tensor.name.decode(), tuple(filter(None, tensor.shape)), tensor.is_matrix)
             for tensor in tensors[:count]
         ]
-
-    def sizes(self, tokens: int) -> Sizes:
-        sizes = Sizes()
-        _call("sizes_for", self._handle, tokens, sizes)
-        return sizes
 
     def forward(self, call: Call, y: int, next_state: int | None) -> None:
         with self._lock:

@@ -15,7 +15,7 @@ def _check_tensor(name: str, value: object, dtypes: tuple[torch.dtype, ...]) -> 
         raise TypeError(f"{name} is {value.dtype}, and must be {' or '.join(map(str, dtypes))}")
 
 
-def offsets_of(seq_idx: Tensor, x: Tensor) -> Tensor:
+def _offsets_of(seq_idx: Tensor, x: Tensor) -> Tensor:
     """A sequence starts with each row, and wherever `seq_idx` changes."""
     _check_tensor("seq_idx", seq_idx, (torch.int32, torch.int64))
     if seq_idx.dim() != 2 or seq_idx.shape != x.shape[:-1]:
@@ -39,8 +39,8 @@ class MixerModule(nn.Module):
         """In the library's order, padded to its sizes."""
         raise NotImplementedError
 
-    def _check_parts(self, x: Tensor) -> None:
-        for name, part in self.named_children():
+    def _checked_weights(self, x: Tensor) -> list[Tensor]:
+        for name, part in self._modules.items():
             if not isinstance(part, (nn.Linear, nn.Conv1d, nn.RMSNorm)):
                 raise TypeError(
                     f"{name} is wrapped in {type(part).__name__}, which the kernels would bypass. "
@@ -48,10 +48,13 @@ class MixerModule(nn.Module):
                 )
             if name in ("in_proj", "x_proj", "out_proj") and part.bias is not None:
                 raise ValueError(f"{name} has a bias, which is not supported")
-        for name, parameter in self.named_parameters():
-            _check_tensor(name, parameter, FLOATS)
-            if parameter.device != x.device:
-                raise ValueError(f"{name} is on {parameter.device}, and x is on {x.device}")
+        weights, device = self._weights(), x.device
+        if any([weight.dtype not in FLOATS or weight.device != device for weight in weights]):
+            for name, parameter in self.named_parameters():  # too slow for every call
+                _check_tensor(name, parameter, FLOATS)
+                if parameter.device != device:
+                    raise ValueError(f"{name} is on {parameter.device}, and x is on {device}")
+        return weights
 
     def _check_input(self, x: Tensor, cu_seqlens: Tensor | None, state: Tensor | None) -> None:
         _check_tensor("x", x, FLOATS)
@@ -79,6 +82,7 @@ class MixerModule(nn.Module):
         self,
         x: Tensor,
         cu_seqlens: Tensor | None,
+        seq_idx: Tensor | None,
         state: Tensor | None,
         return_state: bool,
         inference_params: object,
@@ -86,14 +90,17 @@ class MixerModule(nn.Module):
         if inference_params is not None:
             raise ValueError("inference_params is not supported. Use state= and return_state=True.")
         self._check_input(x, cu_seqlens, state)
-        self._check_parts(x)
-        weights, kind = self._weights(), x.device.type
+        weights, kind = self._checked_weights(x), x.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
         saves = torch.is_grad_enabled() and any(
             [tensor is not None and tensor.requires_grad for tensor in (x, state, *weights)]
         )
         shape = (*self._shape(), self._MATRICES)
         rows = x.shape[0] if x.dim() == 3 else 1
+        if seq_idx is not None and cu_seqlens is None:
+            if rows > 1 and (state is not None or return_state):
+                raise ValueError("with seq_idx and a state, x must have one row")
+            cu_seqlens = _offsets_of(seq_idx, x)
         tokens = x.to(activation_type(x.device)).reshape(-1, self.d_model)
         if state is None and not return_state:
             y, _ = Mixer.apply(tokens, cu_seqlens, rows, None, shape, saves, False, *weights)

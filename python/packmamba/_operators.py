@@ -50,6 +50,8 @@ def _dense(
         raise ValueError(f"{name} has the shape {list(tensor.shape)}, and must have {list(shape)}")
     if tensor.dtype != dtype:
         raise TypeError(f"{name} is {tensor.dtype}, and must be {dtype}")
+    if not tensor.data_ptr():
+        raise ValueError(f"{name} has no memory of its own. Is it still sharded?")
     tensor = tensor.contiguous()
     return tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor
 

@@ -19,7 +19,7 @@ except ImportError as error:
         raise
     raise ImportError("packmamba.nn needs PyTorch 2.4 or newer: pip install 'torch>=2.4'") from None
 
-from ._mixer import MixerModule, offsets_of
+from ._mixer import MixerModule
 
 __all__ = ["Mamba", "Mamba2"]
 
@@ -159,10 +159,11 @@ class Mamba(MixerModule):
         inference_params: None = None,
         *,
         cu_seqlens: Tensor | None = None,
+        seq_idx: Tensor | None = None,
         state: Tensor | None = None,
         return_state: bool = False,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        return self._mix(hidden_states, cu_seqlens, state, return_state, inference_params)
+        return self._mix(hidden_states, cu_seqlens, seq_idx, state, return_state, inference_params)
 
 
 class Mamba2(MixerModule):
@@ -277,14 +278,5 @@ class Mamba2(MixerModule):
         state: Tensor | None = None,
         return_state: bool = False,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        """`seq_idx` is another way to give the boundaries, and `cu_seqlens` overrides it."""
         _require(seqlen is None, "seqlen", "give x as [batch, length, d_model]")
-        if seq_idx is None or cu_seqlens is not None:
-            return self._mix(u, cu_seqlens, state, return_state, inference_params)
-        self._check_input(u, None, state)
-        offsets = offsets_of(seq_idx, u)
-        if len(u) == 1:
-            return self._mix(u, offsets, state, return_state, inference_params)
-        _require(state is None and not return_state, "a state with seq_idx", "give x one row")
-        y: Tensor = self._mix(u.flatten(0, 1), offsets, None, False, inference_params)
-        return y.view(u.shape)
+        return self._mix(u, cu_seqlens, seq_idx, state, return_state, inference_params)

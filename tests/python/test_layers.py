@@ -114,8 +114,9 @@ def test_a_pack_s_state_enters_its_first_sequence_and_leaves_its_last(name, devi
     assert_close(results(in_two_packs, layer, x), want, device)
 
 
-def test_seq_idx_gives_the_boundaries_too(device):
-    layer = new_layer("mamba2", device)
+@pytest.mark.parametrize("name", KINDS)
+def test_seq_idx_gives_the_boundaries_too(name, device):
+    layer = new_layer(name, device)
     x = tokens(layer, 2, 6)
     seq_idx = torch.tensor([[0, 0, 1, 1, 1, 2], [2, 2, 2, 2, 0, 0]], device=device)
     want = layer(x.flatten(0, 1), cu_seqlens=offsets_of([2, 3, 1, 4, 2]))

@@ -73,6 +73,8 @@ CALLS = {
     "state has the shape [1, 5]": lambda layer, x: layer(x, state=x.new_zeros(1, 5)),
     "state has the shape [5]": lambda layer, x: layer(x, state=x.new_zeros(2, 5)),
     "state is on meta": lambda layer, x: layer(x, state=torch.zeros(2, 5, device="meta")),
+    "seq_idx has the shape [2, 9]": lambda layer, x: layer(x, seq_idx=x[:, 1:, 0].long()),
+    "x must have one row": lambda layer, x: layer(x, seq_idx=x[..., 0].long(), return_state=True),
     "inference_params is not": lambda layer, x: layer(x, inference_params=object()),
     "is torch.float64, and": lambda layer, x: layer.double()(x),
     "is on meta, and x is on": lambda layer, x: layer.to("meta")(x),
@@ -96,10 +98,11 @@ def test_a_wrong_call(name, message, device):
     assert torch.equal(new_layer(name, device)(x), want)
 
 
-def test_seq_idx_of_another_shape():
-    layer = new_layer("mamba2")
-    with pytest.raises(ValueError, match="seq_idx has the shape"):
-        layer(tokens(layer, 2, 10), seq_idx=torch.zeros(2, 9, dtype=torch.int32))
+def test_a_parameter_whose_memory_was_freed():
+    layer = new_layer("mamba")
+    layer.D.untyped_storage().resize_(0)  # as FSDP does between uses
+    with pytest.raises(ValueError, match="D has no memory"):
+        layer(tokens(layer, 2, 10))
 
 
 def test_x_on_the_other_device(cuda):

@@ -1,12 +1,17 @@
 """The layers under PyTorch's other machinery."""
 
 import copy
+import os
 import pickle
+import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.python.layers import KINDS, assert_close, assert_same, new_layer, results, tokens, torch
+from tests.support.commands import ROOT
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -126,3 +131,24 @@ def test_a_parametrized_weight_is_honoured():
     with torch.no_grad():
         layer.out_proj.parametrizations.weight.original0 *= 2
     assert_close({"y": layer(x)}, {"y": 2 * want}, "cpu")
+
+
+def test_the_manual_s_example():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)
+    exec(code, names := {})
+    pieces = torch.cat([names["first"], names["rest"]], 1)
+    assert_close({"y": pieces}, {"y": names["layer"](names["x"][None])}, "cpu")
+
+
+def test_the_program_s_own_openblas_keeps_its_threads():
+    script = """if True:
+        import ctypes, torch
+        from packmamba.nn import Mamba
+        blas = ctypes.CDLL("libopenblas.so.0")
+        before = blas.openblas_get_num_threads(), torch.get_num_threads()
+        Mamba(16)(torch.randn(2, 64, 16)).sum().backward()
+        assert (blas.openblas_get_num_threads(), torch.get_num_threads()) == before
+    """
+    paths = os.pathsep.join(sys.path)
+    settings = os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", script], env=settings, check=True)
