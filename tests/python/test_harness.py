@@ -65,7 +65,7 @@ def model(session_pm):
 def tasks(session_pm):
     """A folder with a multiple-choice task and a rolling one."""
     folder, words = session_pm.folder / "tasks", files.WORDS.split()
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with (folder / "data.jsonl").open("w") as file:
         for n, text in enumerate(files.sentences(12, seed=5, most_words=6)):
             word = max(words[n % len(words) :][:3], key=len)
