@@ -4,9 +4,11 @@ A shape is packmamba_shape's members, as `sizes` and `limits`. Nothing reaches t
 not checked here or there, since it would read past a tensor that is too small.
 """
 
+# PyTorch 2.4 infers an operator's schema from List, but not from list.
+# ruff: noqa: UP006, UP035
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, List
 
 import torch
 from torch import Tensor
@@ -104,12 +106,12 @@ def _forward(
     cu_seqlens: Tensor | None,
     rows: int,
     state: Tensor | None,
-    weights: list[Tensor],
-    sizes: list[int],
-    limits: list[float],
+    weights: List[Tensor],
+    sizes: List[int],
+    limits: List[float],
     saves: bool,
     returns_state: bool,
-) -> list[Tensor]:
+) -> List[Tensor]:
     """Returns y, the next state, what backward needs, and the offsets on the host."""
     if cu_seqlens is None:
         offsets = torch.arange(0, len(x) + 1, len(x) // rows, device="cpu")
@@ -153,15 +155,15 @@ def _gradient_shapes(
 def _backward(
     x: Tensor,
     state: Tensor | None,
-    weights: list[Tensor],
-    wanted: list[bool],
+    weights: List[Tensor],
+    wanted: List[bool],
     offsets: Tensor,
     saved: Tensor,
-    sizes: list[int],
-    limits: list[float],
+    sizes: List[int],
+    limits: List[float],
     d_y: Tensor,
     d_next_state: Tensor,
-) -> list[Tensor]:
+) -> List[Tensor]:
     """Returns the gradients of x, of the state and of the weights; empty if not wanted."""
     d_x, d_state, *d_weights = results = _gradient_shapes(x, state, weights, wanted)
     with _layer_on(x.device, sizes, limits) as layer:
