@@ -36,8 +36,7 @@ typedef struct pm_device pm_device;
 // payload is lost.
 typedef struct {
     void *rounded; // the nearest activations; a tie goes away from zero
-    int16_t
-        *rest; // the low halves of the fp32 bits; NULL for zeros, and where activations are fp32
+    int16_t *rest; // the low halves of the fp32 bits; NULL for zeros, and with fp32 activations
 } pm_halves;
 
 // Takes `runs` of `count` values, each `stride` after the one before, and puts them end to end.
@@ -419,7 +418,7 @@ struct pm_device {
     bool is_gpu;
     bool has_fp8;            // without it, no operator may be given FP8 operands
     size_t activation_bytes; // of one element
-    int64_t round_tokens;    // a micro-batch of this many occupies a GPU evenly; 0 on the CPU
+    int64_t wave_tokens;     // this many fill whole waves of GEMM tiles; 0 on the CPU
     void *cuda_stream;       // on which a GPU's operators run, for NCCL
     char name[96];
 };

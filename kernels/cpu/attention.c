@@ -75,7 +75,8 @@ static void add_weighted(const task *w, square weights, enum CBLAS_TRANSPOSE tra
 VECTORISED static float exponentiate(float *scores, int64_t last, float shift) {
     lanes sums = {0};
     const int seen = (int)last + 1;
-    for (int first = 0; first < SIDE; first += PM_CPU_TILE) EACH_LANE(i) {
+    for (int first = 0; first < SIDE; first += PM_CPU_TILE)
+        EACH_LANE(i) {
             const float weight = exp_nonpositive(scores[first + i] - shift);
             sums[i] += scores[first + i] = choose(first + i < seen, weight, 0);
         }

@@ -23,7 +23,8 @@ INLINED double sum_exponentials(float *logits, int64_t count, float largest, boo
         lanes terms;
         EACH_LANE(i) terms[i] = exp_nonpositive(logits[at + i] - largest);
         EACH_LANE(i) sums[i] += terms[i];
-        if (keep) EACH_LANE(i) logits[at + i] = terms[i];
+        if (keep)
+            EACH_LANE(i) logits[at + i] = terms[i];
     }
     for (; at < count; at++) {
         float term = exp_nonpositive(logits[at] - largest);

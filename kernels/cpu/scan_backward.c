@@ -127,7 +127,8 @@ VECTORISED static void backward_chunk(const scan_tile *tile, int64_t start, tile
         prefetch_tile(tile->op->dt, ahead, tile->first);
         backward_token(tile, start + j, &steps[j], &states[j], d);
     }
-    for (int n = 0; n < PM_STATES; n++) EACH_LANE(i) totals->a[n][i] += d->chunk.a.of[n][i];
+    for (int n = 0; n < PM_STATES; n++)
+        EACH_LANE(i) totals->a[n][i] += d->chunk.a.of[n][i];
     EACH_LANE(i) totals->skip[i] += d->chunk.skip[i];
     EACH_LANE(i) totals->dt_bias[i] += d->chunk.dt_bias[i];
 }

@@ -42,7 +42,8 @@ INLINED void load_chunk(ssd_chunk *chunk, const pm_cpu *cpu, const pm_ssd *op, i
     for (int64_t t = 0; t < chunk->count; t++) {
         const float biased = pm_cpu_row(op->dt, start + t)[head] + op->dt_bias[head];
         const float step = softplus(biased), *bc = pm_cpu_row(op->bc, start + t);
-        const bool low = step<op->least_step, high = step> op->most_step;
+        const bool low = step < op->least_step;
+        const bool high = step > op->most_step;
         chunk->step[t] = choose(low, op->least_step, choose(high, op->most_step, step));
         chunk->slope[t] = choose(low || high, 0, sigmoid(biased));
         chunk->decay[t] = exp_nonpositive(chunk->step[t] * chunk->a);

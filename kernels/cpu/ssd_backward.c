@@ -36,7 +36,8 @@ INLINED float undo_token(const ssd_chunk *chunk, int64_t t, float x, float d_y,
     const float *b = chunk->b[t].of, *c = chunk->c[t].of;
     const float decay = chunk->decay[t], input = chunk->step[t] * x;
     lanes d_input = {0};
-    for (int64_t n = 0; n < chunk->states; n += PM_CPU_TILE) EACH_LANE(i) {
+    for (int64_t n = 0; n < chunk->states; n += PM_CPU_TILE)
+        EACH_LANE(i) {
             const float d_after = MULTIPLY_ADD(d_y, c[n + i], d_state->of[n + i]);
             const float d_before = d_after * decay;
             d->b[t].of[n + i] = MULTIPLY_ADD(d_after, input, d->b[t].of[n + i]);
@@ -82,7 +83,8 @@ INLINED void finish_chunk(const ssd_chunk *chunk, const pm_ssd_gradients *gradie
         totals->skip += d->skip[t];
         totals->dt_bias += d_dt;
         float *d_b = part + (chunk->start + t) * 2 * chunk->states, *d_c = d_b + chunk->states;
-        for (int64_t n = 0; n < chunk->states; n += PM_CPU_TILE) EACH_LANE(i) {
+        for (int64_t n = 0; n < chunk->states; n += PM_CPU_TILE)
+            EACH_LANE(i) {
                 d_b[n + i] += d->b[t].of[n + i];
                 d_c[n + i] += d->c[t].of[n + i];
             }
@@ -111,7 +113,7 @@ VECTORISED static void backward_head(const pm_cpu *cpu, const pm_ssd *op,
 }
 
 // The gradient of the incoming state alone, which depends on no state.
-VECTORISED static void summarise_head(const pm_cpu *cpu, const pm_ssd *op, pm_rows d_y,
+VECTORISED static void summarize_head(const pm_cpu *cpu, const pm_ssd *op, pm_rows d_y,
                                       int64_t head, float *d_states) {
     const int64_t first = head * op->shape.head_size;
     for (int64_t start = last_start(cpu); start >= 0; start -= SSD_CHUNK) {
@@ -121,8 +123,9 @@ VECTORISED static void summarise_head(const pm_cpu *cpu, const pm_ssd *op, pm_ro
             float *d = channel_row(op, d_states, channel);
             for (int64_t t = chunk.count - 1; t >= 0; t--) {
                 const float drive = pm_cpu_row(d_y, start + t)[channel], *c = chunk.c[t].of;
-                for (int64_t n = 0; n < chunk.states; n += PM_CPU_TILE) EACH_LANE(i)
-                d[n + i] = MULTIPLY_ADD(drive, c[n + i], d[n + i]) * chunk.decay[t];
+                const float decay = chunk.decay[t];
+                for (int64_t n = 0; n < chunk.states; n += PM_CPU_TILE)
+                    EACH_LANE(i) d[n + i] = MULTIPLY_ADD(drive, c[n + i], d[n + i]) * decay;
             }
         }
     }
@@ -170,7 +173,7 @@ void pm_cpu_ssd_backward(pm_device *device, const pm_ssd *op, const pm_ssd_gradi
     } else {
 #pragma omp parallel for schedule(dynamic)
         for (int64_t head = 0; head < op->shape.heads; head++)
-            summarise_head(cpu, op, gradients->y, head, d_states);
+            summarize_head(cpu, op, gradients->y, head, d_states);
         if (op->decay) pm_cpu_ssd_write_decay(cpu, op);
     }
     pm_cpu_ssd_finish(cpu, gradients->state.in);

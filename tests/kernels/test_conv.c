@@ -54,7 +54,7 @@ static const conv_case cases[] = {
     {"product, neighbours", .batch = {{1, 2, 3, 4, 65}}, .channels = 128, .depth = 192,
      .neighbours = true, .accumulate = true},
     {"product, 9001 tokens", .batch = {{5003, 1, 3997}}, .channels = 256, .depth = 80},
-    {"product, a full round of blocks", .batch = {{3000, 1, 3400}}, .channels = 640, .depth = 8},
+    {"product, a full wave of blocks", .batch = {{3000, 1, 3400}}, .channels = 640, .depth = 8},
     {"product of an odd depth", .batch = {{9, 70}}, .channels = 128, .depth = 36, .dense = true},
     {"product, carried", .batch = {{9, 70}}, .channels = 128, .depth = 80, CARRIED},
     {"x at 120", .batch = {{40, 3, 90}}, .extreme = true},

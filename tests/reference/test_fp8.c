@@ -76,7 +76,7 @@ static void mlps_in_mini_sequences_are_near_the_reference(void **state) {
     for (int index = 0; index < 3; index++) {
         model.mlp = (pm_mlp_sizes){.channels = 64, .gated = index > 0};
         trial t = fp8_trial(index == 2 ? with_adapters(model, 3, 0) : model,
-                            (int64_t[]){2 * PM_MAX(device->round_tokens, 1024), 5, 0});
+                            (int64_t[]){2 * PM_MAX(device->wave_tokens, 1024), 5, 0});
         outcome want = reference_outcome(&t);
         pm_engine_options options = {.micro_tokens = t.tokens, .recompute = PM_RECOMPUTE_LAYER};
         outcome got = engine_outcome(device, &t, options);

@@ -194,7 +194,7 @@ static void mlps_in_mini_sequences_equal_the_reference(void **state) {
     model.mlp = (pm_mlp_sizes){.channels = 64, .gated = true};
     pm_model_add_block(&model, &pm_mlp_block);
     const packing p = {
-        "mini-sequences", {2 * PM_MAX(device->round_tokens, 1024), 5}, .small = false};
+        "mini-sequences", {2 * PM_MAX(device->wave_tokens, 1024), 5}, .small = false};
     check_packing(device, model, &p);
     check_packing(device, with_adapters(model, 3, 0), &p);
     const int64_t bytes = (int64_t)device->activation_bytes * 3 * model.mlp.channels;

@@ -97,8 +97,8 @@ static int64_t most_tokens(const chooser *c, pm_recompute recompute, int64_t wan
         else
             too_many = middle;
     }
-    const int64_t tokens = fitting * LEAST_CHOSEN_TOKENS, round = c->device->round_tokens;
-    return tokens > round && tokens < round + round / 8 ? round : tokens;
+    const int64_t tokens = fitting * LEAST_CHOSEN_TOKENS, wave = c->device->wave_tokens;
+    return tokens > wave && tokens < wave + wave / 8 ? wave : tokens;
 }
 
 // With fewer tokens than this, the next level of recomputation and its larger micro-batch is

@@ -58,7 +58,7 @@ static bool plan_work(const pm_engine *engine, pm_work *work, size_t count, pm_s
                                      .micro_tokens = engine->plan.micro_tokens,
                                      .costs = &engine->costs,
                                      .fills =
-                                         engine->plan.micro_tokens == engine->device->round_tokens};
+                                         engine->plan.micro_tokens == engine->device->wave_tokens};
     const bool ok = pm_plan_step(&request, &work->plan, err);
     free(lengths);
     return ok;

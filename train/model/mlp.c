@@ -41,7 +41,7 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
     const int64_t column = tokens * (int64_t)device->activation_bytes;
     const int64_t up = column * up_columns(model), hidden = column * model->mlp.channels;
     return (pm_array_specs){.mini_tokens =
-                                device->round_tokens ? device->round_tokens : CPU_MINI_TOKENS,
+                                device->wave_tokens ? device->wave_tokens : CPU_MINI_TOKENS,
                             .each = {
                                 [UP] = {up, PM_ACTIVATION, PM_RECOMPUTE_LAYER},
                                 [HIDDEN] = {hidden, PM_ACTIVATION, PM_RECOMPUTE_NONE},

@@ -156,7 +156,7 @@ static bool time_tokens(const pm_trainer *trainer, const pm_costs *costs, double
                                      .micro_tokens = trainer->summary.micro_tokens,
                                      .costs = costs,
                                      .fills = trainer->summary.micro_tokens ==
-                                              trainer->device->round_tokens};
+                                              trainer->device->wave_tokens};
     pm_loader *loader = pm_loader_start(trainer->mixture, &recipe->order, 0, steps, err);
     bool ok = loader != NULL;
     double seconds = 0, tokens = 0;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int THREADS = 256, GROUP_THREADS = 128, WARP_TOKENS = 8;
 constexpr int TOKENS = THREADS / WARP * WARP_TOKENS, UNITS = BLOCK_CHANNELS / 8;
-static_assert(TOKENS == ROUND_TOKENS_EACH);
+static_assert(TOKENS == WAVE_TOKENS_EACH);
 constexpr int STAGES = 3;
 constexpr int FEW_CHANNELS = 512; // a whole wave of these takes less than another launch
 

@@ -1,5 +1,5 @@
-// Maths:  each row over a scale of its own, for the rows that no kernel has whole as it writes
-// them. Shapes: from [tokens, columns] bf16; values [tokens, columns] E4M3; scales [tokens] fp32.
+// Maths:  each row over a scale of its own, for rows that no kernel has whole as it writes them.
+// Shapes: from [tokens, columns] bf16; values [tokens, columns] E4M3; scales [tokens] fp32.
 // Split:  a block takes a token, and a thread four units of 8 columns.
 // Bytes:  3 for each element. A row too wide for a block's registers is read twice.
 // Floor:  memory bandwidth.

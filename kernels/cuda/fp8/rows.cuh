@@ -21,12 +21,12 @@ struct Largest {
     }
 };
 
-DEV float at_least_least(float scale) {
+DEV float floored_scale(float scale) {
     return scale < PM_LEAST_SCALE ? PM_LEAST_SCALE : scale; // passes NaN on
 }
 
 DEV float scale_for(uint32_t largest_bits) {
-    return at_least_least(__uint_as_float(largest_bits) / PM_E4M3_LARGEST);
+    return floored_scale(__uint_as_float(largest_bits) / PM_E4M3_LARGEST);
 }
 
 template <int PAIRS>

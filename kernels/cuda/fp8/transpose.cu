@@ -1,7 +1,7 @@
 // Maths:  transposed[c, r] = from[r, c] factors[r] / scale, with one scale for a whole matrix.
-// Shapes: from [rows, columns] bf16; transposed [columns, rows] FP8. A weight is also kept
-// straight. Split:  a block takes 128 x 128, and a thread 16 rows of 8 columns, which it turns in
-// registers. Bytes:  3 for each element of x; 6 for a weight, whose largest element is found first.
+// Shapes: from [rows, columns] bf16; transposed [columns, rows] FP8, and a weight straight too.
+// Split:  a block takes 128 x 128, and a thread 16 rows of 8 columns, which it turns in registers.
+// Bytes:  3 for each element of x; 6 for a weight, whose largest element is found first.
 // Floor:  memory bandwidth.
 #include "kernels/cuda/fp8/rows.cuh"
 #include "kernels/cuda/runtime/device.cuh"
@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(SCALE_THREADS)
         largest[0] =
             LargerBits()(largest[0], __float_as_uint(scales[i] * (factors ? factors[i] : 1)));
     across_block(largest, 0u, LargerBits(), shared);
-    if (threadIdx.x == 0) *scale = at_least_least(__uint_as_float(largest[0]) * ratio);
+    if (threadIdx.x == 0) *scale = floored_scale(__uint_as_float(largest[0]) * ratio);
 }
 
 struct Transposition {

@@ -223,7 +223,7 @@ void describe_card(Device &device, const char *name, int multiprocessors) {
     device.activation_bytes = sizeof(bf16);
     snprintf(device.name, sizeof device.name, "%.90s", name);
     device.multiprocessors = multiprocessors;
-    device.round_tokens = ROUND_TOKENS_EACH * multiprocessors;
+    device.wave_tokens = WAVE_TOKENS_EACH * multiprocessors;
 }
 
 struct ImaginedDevice : Device {

@@ -107,8 +107,8 @@ bool start_group(Device &device, const pm_products &products, bool alone);
 bool start_beside(Device &device, const pm_products &products);
 int count_clusters(); // of that kernel, that run at once; 0 if this card cannot run it
 
-// With this many tokens for each multiprocessor, tiles make whole rounds at widths of 512 n.
-constexpr int ROUND_TOKENS_EACH = 64;
+// With this many tokens for each multiprocessor, tiles make whole waves at widths of 512 n.
+constexpr int WAVE_TOKENS_EACH = 64;
 
 constexpr int MAX_WIDTH = 8192; // the norm gives a row to one block
 

@@ -285,10 +285,10 @@ void scan_backward(pm_device *base, const pm_scan *op, const pm_scan_gradients *
     if (gradients->mode == PM_SUMMARY) return;
     if (gradients->out_is_kept) scan.out = scan.du; // each thread overwrites it a moment later
 
-    // Pieces go in batches, so that scratch does not grow with the number of segments.
-    const int64_t piece_count = device.batch.scan.count, round = pieces_per_round(device.limits);
-    for (int64_t done = 0; done < piece_count; done += round) {
-        const int count = PM_MIN(round, piece_count - done);
+    // Pieces take several launches, so that scratch does not grow with the number of segments.
+    const int64_t piece_count = device.batch.scan.count, most = pieces_per_launch(device.limits);
+    for (int64_t done = 0; done < piece_count; done += most) {
+        const int count = PM_MIN(most, piece_count - done);
         scan.pieces = device.batch.scan.all + done;
         launch(device, "scan gradient", backward_kernel, int64_t(count) * scan.tiles, SCAN_THREADS,
                sizeof(Shared), scan);

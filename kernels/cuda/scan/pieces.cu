@@ -19,7 +19,7 @@ void carve_work(Carver &work, const pm_limits &limits, Scan &scan) {
     scan.elapsed = work.take<float>(cut_channels);
     scan.dbc_parts = work.take<Pairs2>(limits.channels / TILE * limits.tokens * 8);
     scan.parameter_parts =
-        work.take<float>(pieces_per_round(limits) * limits.channels * (STATES + 2));
+        work.take<float>(pieces_per_launch(limits) * limits.channels * (STATES + 2));
 }
 
 // A thread takes one state of one channel through all the cut pieces.
@@ -63,7 +63,7 @@ int64_t most_cut_pieces(int64_t tokens) {
     return 2 * tokens / SHORTEST_TARGET + 1;
 }
 
-int64_t pieces_per_round(const pm_limits &limits) {
+int64_t pieces_per_launch(const pm_limits &limits) {
     return limits.tokens / 64 + 16;
 }
 

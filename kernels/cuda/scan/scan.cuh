@@ -44,7 +44,7 @@ struct Scan {
 };
 
 Scan describe_scan(Device &device, const pm_scan &op);
-int64_t pieces_per_round(const pm_limits &limits); // the rows of `parameter_parts`
+int64_t pieces_per_launch(const pm_limits &limits); // the rows of `parameter_parts`
 
 enum Pass { OUTPUT, STATE_SUMMARY, GRADIENT_SUMMARY };
 

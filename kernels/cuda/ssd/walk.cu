@@ -1,6 +1,5 @@
 // Maths:  for 64 tokens at a time, out = mix in + (read state') scaled, and then
-//         state = state scaled + (in scaled)' write. `mix` is the weights of ssd.cuh, plus the
-//         skip.
+//         state = state scaled + (in scaled)' write. `mix` is ssd.cuh's weights plus the skip.
 // Shapes: in, out [tokens, channels] bf16; write, read [tokens, states] bf16; the state in fp32.
 // Split:  a block of one warpgroup walks one piece for one slice, with the state in registers.
 //         Products have the channels as their rows, so the state is an operand as it stands.

@@ -55,7 +55,7 @@ static void an_imagined_card_has_a_real_one_s_sizes(void **state) {
     const pm_limits limits = {.tokens = 50000, .width = 2048, .channels = 4096};
     assert_int_equal(imagined->kernels->scratch_bytes(imagined, &limits),
                      real->kernels->scratch_bytes(real, &limits));
-    assert_int_equal(imagined->round_tokens, real->round_tokens);
+    assert_int_equal(imagined->wave_tokens, real->wave_tokens);
     assert_int_equal(imagined->activation_bytes, real->activation_bytes);
     size_t free_bytes, total_bytes;
     imagined->kernels->memory(imagined, &free_bytes, &total_bytes);

@@ -101,17 +101,17 @@ static void others_on_the_card_are_not_our_context(void **state) {
     assert_in_range(plan.device_bytes - plan.context_bytes, 30 * GIB, 39 * GIB);
 }
 
-static void a_little_over_a_round_becomes_one(void **state) {
+static void a_little_over_a_wave_becomes_one(void **state) {
     (void)state;
     pm_engine_options options = options_for(SIZE_2_8B);
     const int64_t most = plan_of(options).micro_tokens;
-    gpu.round_tokens = most - 100;
+    gpu.wave_tokens = most - 100;
     assert_int_equal(plan_of(options).micro_tokens, most - 100);
     options.micro_tokens = most; // what the user asks for stands
     assert_int_equal(plan_of(options).micro_tokens, most);
-    gpu.round_tokens = most / 2;
+    gpu.wave_tokens = most / 2;
     assert_int_equal(plan_of(options_for(SIZE_2_8B)).micro_tokens, most);
-    gpu.round_tokens = 0;
+    gpu.wave_tokens = 0;
 }
 
 static void refusals_say_what_to_change(void **state) {
@@ -146,7 +146,7 @@ int main(void) {
         cmocka_unit_test(length_costs_only_host_memory),
         cmocka_unit_test(logits_do_not_grow_with_the_vocabulary),
         cmocka_unit_test(others_on_the_card_are_not_our_context),
-        cmocka_unit_test(a_little_over_a_round_becomes_one),
+        cmocka_unit_test(a_little_over_a_wave_becomes_one),
         cmocka_unit_test(refusals_say_what_to_change),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
