@@ -1,6 +1,5 @@
 // Causal attention in square tiles, so that only one tile's scores exist at a time. Backward makes
 // two passes, one that owns queries and one that owns keys, so no two threads add to one row.
-#include <omp.h>
 #include <string.h>
 
 #include "kernels/cpu/lanes.h"
@@ -159,17 +158,20 @@ static void key_gradients(const task *w, tile keys) {
     }
 }
 
+typedef struct {
+    const task *task;
+    void (*visit)(const task *, tile);
+} pass;
+
+static void visit_token(const void *context, int64_t index) {
+    const pass *p = context;
+    const pm_cpu *cpu = p->task->cpu;
+    const tile t = tile_at(cpu, index % cpu->tokens, index / cpu->tokens);
+    if (t.count > 0) p->visit(p->task, t);
+}
+
 static void for_each_tile(const task *w, int64_t heads, void (*visit)(const task *, tile)) {
-#pragma omp parallel if (w->cpu->blas.takes_many_callers)
-    {
-        omp_set_num_threads(1); // for OpenBLAS, as in matmul.c
-#pragma omp for collapse(2) schedule(dynamic, SIDE)
-        for (int64_t head = 0; head < heads; head++)
-            for (int64_t token = 0; token < w->cpu->tokens; token++) {
-                const tile t = tile_at(w->cpu, token, head);
-                if (t.count > 0) visit(w, t);
-            }
-    }
+    pm_blas_for_each(&w->cpu->blas, heads * w->cpu->tokens, SIDE, visit_token, &(pass){w, visit});
 }
 
 void pm_cpu_attention_forward(pm_device *device, const pm_attention *op) {

@@ -53,3 +53,16 @@ bool pm_blas_open(pm_blas *blas, bool borrowed, pm_error *err) {
     pthread_mutex_unlock(&lock);
     return ok;
 }
+
+void pm_blas_for_each(const pm_blas *blas, int64_t count, int grain,
+                      void (*visit)(const void *context, int64_t index), const void *context) {
+    const int own_threads = blas->get_threads ? blas->get_threads() : 1;
+    if (own_threads > 1) blas->set_threads(1);
+#pragma omp parallel if (blas->takes_many_callers)
+    {
+        omp_set_num_threads(1); // for calls from inside this region only
+#pragma omp for schedule(dynamic, grain)
+        for (int64_t index = 0; index < count; index++) visit(context, index);
+    }
+    if (own_threads > 1) blas->set_threads(own_threads);
+}

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cblas.h>
+#include <stdint.h>
 
 #include "common/error.h"
 
@@ -18,3 +19,9 @@ typedef struct {
 // Takes all the address space that products will need, or fails with "out of memory". That lowers
 // its number of threads for good, so a `borrowed` one is only loaded.
 bool pm_blas_open(pm_blas *blas, bool borrowed, pm_error *err);
+
+// Calls `visit` for each index below `count` on our threads, which take `grain` indices at a time.
+// Only such a visit may call `sgemm`: OpenBLAS then stays on the caller's thread. Otherwise it
+// would cut a product by the number of threads, and so change its rounding.
+void pm_blas_for_each(const pm_blas *blas, int64_t count, int grain,
+                      void (*visit)(const void *context, int64_t index), const void *context);
