@@ -32,10 +32,11 @@ double fp8_meaning(tensor_type type, unsigned char byte) {
 unsigned char fp8_nearest_byte(tensor_type type, double value) {
     if (isnan(value)) return SIGN - 1;
     const format *f = format_of(type);
-    const double size = fabs(value);
-    int below = 0;
-    for (int step = SIGN / 2; step > 0; step /= 2)
-        below += below + step < f->last_finite && f->sizes[below + step] <= size ? step : 0;
+    const double size = PM_MIN(fabs(value), f->sizes[f->last_finite]);
+    // Sizes are evenly spaced from the power of two below.
+    const int first = size < f->sizes[f->fractions] ? 0 : (ilogb(size) + f->bias) * f->fractions;
+    const int steps = (int)((size - f->sizes[first]) / (f->sizes[first + 1] - f->sizes[first]));
+    const int below = PM_MIN(first + steps, f->last_finite - 1);
     const double middle = (f->sizes[below] + f->sizes[below + 1]) / 2;
     const bool goes_up = size > middle || (size == middle && below % 2 == 1);
     return (unsigned char)(below + goes_up + (signbit(value) ? SIGN : 0));

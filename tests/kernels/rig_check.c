@@ -52,8 +52,8 @@ size_t place_of(const tensor *t, int64_t row, int64_t column) {
 }
 
 // Also rounds the values, so that the reference starts from what the device gets.
-static void draw_before(tensor *t, unsigned char garbage) {
-    memset(t->before, garbage, t->block_bytes);
+static void draw_before(tensor *t) {
+    memset(t->before, NAN_BYTE, t->block_bytes);
     for (int64_t row = 0; t->values && row < t->rows; row++) {
         for (int64_t column = 0; column < t->columns; column++) {
             double *value = &t->values[row * t->columns + column];
@@ -64,8 +64,18 @@ static void draw_before(tensor *t, unsigned char garbage) {
     }
 }
 
-static void draw_all(rig *r, unsigned char garbage) {
-    for (int i = 0; i < r->tensor_count; i++) draw_before(&r->tensors[i], garbage);
+// After draw_before: the same values among other garbage, which spares rounding them again.
+static void change_garbage(tensor *t, unsigned char garbage) {
+    size_t from = 0;
+    for (int64_t row = 0; t->values && row < t->rows; row++) {
+        memset(t->before + from, garbage, place_of(t, row, 0) - from);
+        from = place_of(t, row, t->columns);
+    }
+    memset(t->before + from, garbage, t->block_bytes - from);
+}
+
+static void draw_all(rig *r) {
+    for (int i = 0; i < r->tensor_count; i++) draw_before(&r->tensors[i]);
 }
 
 void rig_spoil_scratch(rig *r) {
@@ -189,13 +199,13 @@ static int run_for_same_bits(rig *r, rig_step *calls, void *tensors, const char 
 }
 
 int rig_run_again(rig *r, rig_step *calls, void *tensors, const char *when) {
-    draw_all(r, NAN_BYTE);
+    draw_all(r);
     return run_for_same_bits(r, calls, tensors, when);
 }
 
 void rig_check(rig *r, rig_step *reference, rig_step *calls, void *tensors) {
     tensor *end = r->tensors + r->tensor_count;
-    draw_all(r, NAN_BYTE);
+    draw_all(r);
     for (tensor *t = r->tensors; t < end; t++)
         if (t->role == UPDATED && t->want)
             memcpy(t->want, t->values, (size_t)(t->rows * t->columns) * sizeof(double));
@@ -210,7 +220,7 @@ void rig_check(rig *r, rig_step *reference, rig_step *calls, void *tensors) {
 
     int threads = omp_get_max_threads();
     omp_set_num_threads(threads == 1 ? 3 : 1);
-    draw_all(r, OTHER_BYTE);
+    for (tensor *t = r->tensors; t < end; t++) change_garbage(t, OTHER_BYTE);
     faults = run_for_same_bits(r, calls, tensors, "in a second run");
     omp_set_num_threads(threads);
     assert_int_equal(faults, 0);
@@ -224,7 +234,7 @@ static void change_segment(rig *r, tensor *t, int64_t segment, bool to_nan) {
 }
 
 static int run_changed(rig *r, rig_step *calls, void *tensors, int64_t segment, bool to_nan) {
-    draw_all(r, NAN_BYTE);
+    draw_all(r);
     for (tensor *t = r->tensors; t < r->tensors + r->tensor_count; t++)
         if (t->per_token && t->values) change_segment(r, t, segment, to_nan);
     return run(r, calls, tensors);
