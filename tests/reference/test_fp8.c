@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "kernels/profile.h"
 #include "tests/reference/trial.h"
 
 static const int64_t *usual_lengths(void) {
@@ -90,6 +91,37 @@ static void mlps_in_mini_sequences_are_near_the_reference(void **state) {
         outcome_free(&want);
         trial_free(&t);
     }
+}
+
+// ---- Which products
+
+static void assert_all_in_fp8(const pm_profile *profile, const char *name) {
+    const pm_profile_row *row = profile->rows, *end = row + profile->count;
+    while (row < end && strcmp(row->name, name) != 0) row++;
+    assert_true(row < end && row->flops > 0 && row->fp8_flops == row->flops);
+}
+
+// A cut document's early pieces go forward twice. Were the pass for their states in bf16, the
+// second would not be the one that the later pieces went on from, and no tolerance would show it.
+static void every_pass_over_a_cut_document_is_in_fp8(void **state) {
+    pm_error err;
+    pm_device *device =
+        pm_device_open(fp8_device_of(state)->is_gpu ? PM_DEVICE_CUDA : PM_DEVICE_CPU, 0, &err);
+    assert_ok(device && (device = pm_profile_open(device, &err)), &err);
+    trial t = fp8_trial(grouped_model(), (int64_t[]){25, 0});
+    pm_engine *engine =
+        open_engine(device, &t, (pm_engine_options){.training = true, .micro_tokens = 10});
+    pm_step_result step;
+    pm_profile profile;
+    assert_ok(pm_engine_submit(engine, t.documents, t.count, NULL, &err) &&
+                  pm_engine_collect(engine, &step, &err) && pm_profile_take(device, &profile, &err),
+              &err);
+    assert_int_equal(step.micro_batches, 3);
+    static const char *const large[] = {"in_proj", "in_proj.dx", "out_proj", "out_proj.dx"};
+    for (size_t i = 0; i < PM_COUNT(large); i++) assert_all_in_fp8(&profile, large[i]);
+    pm_engine_close(engine);
+    pm_device_close(device);
+    trial_free(&t);
 }
 
 // ---- Outliers
@@ -292,6 +324,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_DEVICES(steps_are_near_the_reference),
         ON_BOTH_DEVICES(mlps_in_mini_sequences_are_near_the_reference),
+        ON_BOTH_DEVICES(every_pass_over_a_cut_document_is_in_fp8),
         ON_BOTH_DEVICES(a_channel_a_thousand_times_larger_does_no_harm),
         ON_BOTH_DEVICES(training_differs_from_bf16_and_evaluation_does_not),
         ON_BOTH_DEVICES(repeating_and_recomputing_give_the_same_step),
