@@ -3,7 +3,17 @@
 _Static_assert((int)PM_CONV_HISTORY <= (int)PM_LOOKBACK_TOKENS, "one neighbour has the history");
 
 static pm_state_part history_of(const pm_block *block, int64_t channels) {
-    return (pm_state_part){block->state_offset, pm_convolution_floats(channels)};
+    return (pm_state_part){block->state_offset, channels * PM_CONV_HISTORY};
+}
+
+pm_state_spec pm_mixer_state(int64_t channels, int64_t recurrence_floats) {
+    return (pm_state_spec){channels * PM_CONV_HISTORY + recurrence_floats,
+                           .recurrence_floats = recurrence_floats};
+}
+
+pm_state_part pm_recurrence_of(const pm_block *block, pm_state_spec state) {
+    const int64_t history_floats = state.floats - state.recurrence_floats;
+    return (pm_state_part){block->state_offset + history_floats, state.recurrence_floats};
 }
 
 pm_conv pm_convolution_of(const pm_pass *pass, const pm_block *block, const pm_weight *taps,

@@ -3,10 +3,9 @@
 
 #include "train/model/state.h"
 
-// Of the block's state, the convolution takes the first this many floats.
-static inline int64_t pm_convolution_floats(int64_t channels) {
-    return channels * PM_CONV_HISTORY;
-}
+// A block's state is the convolution's history, and then that of its recurrence.
+pm_state_spec pm_mixer_state(int64_t channels, int64_t recurrence_floats);
+pm_state_part pm_recurrence_of(const pm_block *block, pm_state_spec state);
 
 // The convolution from `x` to `u`, for the functions below.
 pm_conv pm_convolution_of(const pm_pass *pass, const pm_block *block, const pm_weight *taps,

@@ -106,8 +106,9 @@ static pm_block_costs costs(const pm_model *model, bool is_gpu) {
 }
 
 static pm_state_spec state(const pm_model *model) {
-    const int64_t channels = model->mamba1.channels, scanned = channels * PM_STATES;
-    return (pm_state_spec){pm_convolution_floats(channels) + scanned, scanned, .keeps_decay = true};
+    pm_state_spec spec = pm_mixer_state(model->mamba1.channels, model->mamba1.channels * PM_STATES);
+    spec.keeps_decay = true;
+    return spec;
 }
 
 static void raise_limits(const pm_model *model, pm_limits *limits) {
@@ -148,8 +149,7 @@ static mixer mixer_of(const pm_pass *pass, const pm_block *block) {
     const int64_t channels = pass->model->mamba1.channels;
     const projections parts = projections_in(pass, block->arrays[XZ], block->arrays[PROJECTED]);
     const pm_rows u = {block->arrays[U], channels}, out = {block->arrays[OUT], channels};
-    const pm_state_part scan_state = {block->state_offset + pm_convolution_floats(channels),
-                                      channels * PM_STATES};
+    const pm_state_part scan_state = pm_recurrence_of(block, state(pass->model));
     return (mixer){
         .pass = pass,
         .block = block,
@@ -190,9 +190,8 @@ static void find_dt(const mixer *m) {
 static void relay_scan(const mixer *m) {
     pm_scan summary = m->scan;
     summary.mode = PM_SUMMARY;
-    summary.state =
-        (pm_carry){pm_summary_start(m->pass, m->scan_state, PM_FORWARD), pm_summary(m->pass)};
-    summary.decay = summary.state.out + m->scan_state.floats;
+    summary.state = pm_summary_carry(m->pass, m->scan_state, PM_FORWARD);
+    summary.decay = pm_summary_decay(m->pass, m->scan_state);
     m->pass->device->kernels->scan_forward(m->pass->device, &summary);
     pm_relay_recurrence(m->pass, m->scan_state, PM_FORWARD);
 }
@@ -231,10 +230,10 @@ static void recompute(const mixer *m) {
 }
 
 static void relay_scan_gradients(const mixer *m, pm_rows d_out) {
-    const pm_scan_gradients summary = {
-        .out = d_out,
-        .state = {pm_summary(m->pass), pm_summary_start(m->pass, m->scan_state, PM_BACKWARD)},
-        .mode = PM_SUMMARY};
+    const pm_scan_gradients summary = {.out = d_out,
+                                       .state =
+                                           pm_summary_carry(m->pass, m->scan_state, PM_BACKWARD),
+                                       .mode = PM_SUMMARY};
     m->pass->device->kernels->scan_backward(m->pass->device, &m->scan, &summary);
     pm_summarize_kept_decay(m->pass, m->block, m->scan_state);
     pm_relay_recurrence(m->pass, m->scan_state, PM_BACKWARD);

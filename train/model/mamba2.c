@@ -125,8 +125,8 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
 // Seconds for one token in one channel of 128 states. On a GPU they are an H100's at 64 heads,
 // from `pm-bench operators`. Those for a spread document are estimates from memory traffic.
 static pm_block_costs costs(const pm_model *model, bool is_gpu) {
-    const double channels = (double)channels_of(model),
-                 scanned = (double)ssd_state_floats(model) / 128;
+    const double channels = (double)channels_of(model);
+    const double scanned = (double)ssd_state_floats(model) / 128;
     return (pm_block_costs){.token =
                                 is_gpu ? channels * 1e-11 + scanned * 0.9e-11 : scanned * 60e-9,
                             .long_token = scanned * (is_gpu ? 0.2e-11 : 0),
@@ -135,9 +135,7 @@ static pm_block_costs costs(const pm_model *model, bool is_gpu) {
 }
 
 static pm_state_spec state(const pm_model *model) {
-    const int64_t scanned = ssd_state_floats(model);
-    return (pm_state_spec){pm_convolution_floats(xbc_columns(model)) + scanned, scanned,
-                           .keeps_decay = false};
+    return pm_mixer_state(xbc_columns(model), ssd_state_floats(model));
 }
 
 static void raise_limits(const pm_model *model, pm_limits *limits) {
@@ -181,8 +179,7 @@ static mixer mixer_of(const pm_pass *pass, const pm_block *block) {
     const pm_weight *w = block->weights;
     const projections parts = projections_in(pass, block->arrays[PROJECTED], block->arrays[XBC]);
     const pm_rows out = {block->arrays[OUT], channels_of(model)};
-    const pm_state_part ssd_state = {
-        block->state_offset + pm_convolution_floats(xbc_columns(model)), ssd_state_floats(model)};
+    const pm_state_part ssd_state = pm_recurrence_of(block, state(model));
     return (mixer){
         .pass = pass,
         .block = block,
@@ -219,7 +216,7 @@ static mixer mixer_of(const pm_pass *pass, const pm_block *block) {
 static pm_ssd summary_of(const mixer *m) {
     pm_ssd summary = m->ssd;
     summary.mode = PM_SUMMARY;
-    summary.decay = pm_summary(m->pass) + m->ssd_state.floats;
+    summary.decay = pm_summary_decay(m->pass, m->ssd_state);
     return summary;
 }
 
@@ -227,8 +224,7 @@ static pm_ssd summary_of(const mixer *m) {
 
 static void relay_ssd(const mixer *m) {
     pm_ssd summary = summary_of(m);
-    summary.state =
-        (pm_carry){pm_summary_start(m->pass, m->ssd_state, PM_FORWARD), pm_summary(m->pass)};
+    summary.state = pm_summary_carry(m->pass, m->ssd_state, PM_FORWARD);
     m->pass->device->kernels->ssd_forward(m->pass->device, &summary);
     pm_relay_recurrence(m->pass, m->ssd_state, PM_FORWARD);
 }
@@ -262,10 +258,10 @@ static void recompute(const mixer *m) {
 
 static void relay_ssd_gradients(const mixer *m, pm_rows d_y) {
     const pm_ssd summary = summary_of(m);
-    const pm_ssd_gradients gradients = {
-        .y = d_y,
-        .state = {pm_summary(m->pass), pm_summary_start(m->pass, m->ssd_state, PM_BACKWARD)},
-        .mode = PM_SUMMARY};
+    const pm_ssd_gradients gradients = {.y = d_y,
+                                        .state =
+                                            pm_summary_carry(m->pass, m->ssd_state, PM_BACKWARD),
+                                        .mode = PM_SUMMARY};
     m->pass->device->kernels->ssd_backward(m->pass->device, &summary, &gradients);
     pm_relay_recurrence(m->pass, m->ssd_state, PM_BACKWARD);
 }

@@ -33,13 +33,18 @@ static pm_flow flow_of(const pm_pass *pass, pm_state_part part, pm_direction dir
                : (pm_flow){0};
 }
 
+// Gradients enter a piece at its end and leave at its start.
+static pm_carry carry_of(pm_flow flow, pm_direction direction) {
+    if (direction == PM_FORWARD) return (pm_carry){.in = flow.entering, .out = flow.leaving};
+    return (pm_carry){.in = flow.leaving, .out = flow.entering};
+}
+
 // A spread document's leaving states come from the relay, and none is wanted of a piece that only
-// goes forward in order to go back. Gradients enter a piece at its end and leave at its start.
+// goes forward in order to go back.
 pm_carry pm_carry_of(const pm_pass *pass, pm_state_part part, pm_direction direction) {
     pm_flow flow = flow_of(pass, part, direction);
     if (is_spread(pass) || (direction == PM_FORWARD && pass->state_gradients)) flow.leaving = NULL;
-    if (direction == PM_FORWARD) return (pm_carry){.in = flow.entering, .out = flow.leaving};
-    return (pm_carry){.in = flow.leaving, .out = flow.entering};
+    return carry_of(flow, direction);
 }
 
 bool pm_must_relay(const pm_pass *pass, pm_direction direction) {
@@ -76,8 +81,16 @@ void pm_relay_lookback(const pm_pass *pass, pm_state_part part, pm_direction dir
     hand_on(pass, part, direction, pm_summary(pass));
 }
 
-float *pm_summary_start(const pm_pass *pass, pm_state_part part, pm_direction direction) {
-    return place_of(&pass->relay, direction) == 0 ? flow_of(pass, part, direction).entering : NULL;
+// Only the rank at which the flow starts knows what enters it; the others start from zeros.
+pm_carry pm_summary_carry(const pm_pass *pass, pm_state_part part, pm_direction direction) {
+    const bool starts = place_of(&pass->relay, direction) == 0;
+    const pm_flow flow = {starts ? flow_of(pass, part, direction).entering : NULL,
+                          pm_summary(pass)};
+    return carry_of(flow, direction);
+}
+
+float *pm_summary_decay(const pm_pass *pass, pm_state_part part) {
+    return pm_summary(pass) + part.floats;
 }
 
 void pm_relay_recurrence(const pm_pass *pass, pm_state_part part, pm_direction direction) {
@@ -105,6 +118,6 @@ float *pm_kept_decay(const pm_pass *pass, const pm_block *block) {
 }
 
 void pm_summarize_kept_decay(const pm_pass *pass, const pm_block *block, pm_state_part part) {
-    pass->device->kernels->copy(pass->device, pm_summary(pass) + part.floats, block->decays,
+    pass->device->kernels->copy(pass->device, pm_summary_decay(pass, part), block->decays,
                                 (size_t)part.floats * sizeof(float));
 }

@@ -28,9 +28,10 @@ float *pm_summary(const pm_pass *pass);
 void pm_relay_lookback(const pm_pass *pass, pm_state_part part, pm_direction direction);
 
 // For a state h that the piece turns into decay * h + added, element by element. The summary is
-// `added` and then `decay`, where `added` is what the piece makes of pm_summary_start.
+// what the operator leaves when it is given the first two of these.
+pm_carry pm_summary_carry(const pm_pass *pass, pm_state_part part, pm_direction direction);
+float *pm_summary_decay(const pm_pass *pass, pm_state_part part);
 void pm_relay_recurrence(const pm_pass *pass, pm_state_part part, pm_direction direction);
-float *pm_summary_start(const pm_pass *pass, pm_state_part part, pm_direction direction);
 
 // The decay is the same going back. Forward leaves it at the first, unless that is NULL, and the
 // second completes backward's summary from there.
