@@ -10,7 +10,7 @@
 
 _Static_assert((int)PACKMAMBA_MOST_TENSORS == (int)PM_BLOCK_TENSORS, "a call holds any block's");
 
-enum { ARRAY_ALIGNMENT = 256, MOST_TOKENS = 1 << 26 };
+enum { MOST_TOKENS = 1 << 26 };
 
 int packmamba_version(void) {
     return PACKMAMBA_VERSION;
@@ -112,34 +112,30 @@ pm_limits pm_layer_limits(const packmamba_layer *layer, int64_t tokens) {
     return limits;
 }
 
-pm_layer_bytes pm_layer_place(const packmamba_layer *layer, int64_t tokens, bool training,
-                              char *saved, char *scratch, pm_block *block) {
+void pm_layer_place(const packmamba_layer *layer, int64_t tokens, bool training, pm_arena *saved,
+                    pm_arena *scratch, pm_block *block) {
     const pm_device *device = layer->device;
     const pm_limits limits = pm_layer_limits(layer, tokens);
     const pm_array_specs arrays = layer->kind->arrays(&layer->model, device, tokens);
-    pm_layer_bytes used = {
-        .scratch =
-            pm_round_up((int64_t)device->kernels->scratch_bytes(device, &limits), ARRAY_ALIGNMENT)};
+    pm_arena_take(scratch, (int64_t)device->kernels->scratch_bytes(device, &limits));
     for (int i = 0; i < PM_BLOCK_ARRAYS; i++) {
         const pm_array_spec *array = &arrays.each[i];
         if (!training && array->use != PM_ACTIVATION) continue;
         const bool kept =
             training && array->use != PM_TEMPORARY && array->shared_from > PM_RECOMPUTE_NONE;
-        char *home = kept ? saved : scratch;
-        int64_t *bytes = kept ? &used.saved : &used.scratch;
-        if (home) block->arrays[i] = home + *bytes;
-        *bytes += pm_round_up(array->bytes, ARRAY_ALIGNMENT);
+        block->arrays[i] = pm_arena_take(kept ? saved : scratch, array->bytes);
     }
-    return used;
 }
 
 bool packmamba_sizes_for(const packmamba_layer *layer, int64_t tokens, packmamba_sizes *sizes,
                          packmamba_error *error) {
     pm_error err;
     if (!pm_layer_report(pm_layer_check_tokens(tokens, &err), &err, error)) return false;
-    const pm_layer_bytes inference = pm_layer_place(layer, tokens, false, NULL, NULL, NULL);
-    const pm_layer_bytes training = pm_layer_place(layer, tokens, true, NULL, NULL, NULL);
-    *sizes = (packmamba_sizes){training.saved, inference.scratch, training.scratch,
+    pm_arena saved = {0}, inference = {0}, training = {0};
+    pm_block unused;
+    pm_layer_place(layer, tokens, false, &saved, &inference, &unused);
+    pm_layer_place(layer, tokens, true, &saved, &training, &unused);
+    *sizes = (packmamba_sizes){saved.used_bytes, inference.used_bytes, training.used_bytes,
                                layer->kind->state(&layer->model).floats};
     return true;
 }

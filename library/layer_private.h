@@ -2,6 +2,7 @@
 #pragma once
 
 #include "library/packmamba.h"
+#include "train/model/arena.h"
 #include "train/model/block.h"
 
 struct packmamba_layer {
@@ -20,10 +21,7 @@ bool pm_layer_report(bool ok, const pm_error *err, packmamba_error *error);
 bool pm_layer_check_tokens(int64_t tokens, pm_error *err);
 pm_limits pm_layer_limits(const packmamba_layer *layer, int64_t tokens);
 
-// Gives the block its arrays, and returns the bytes that these take of `saved` and of `scratch`,
-// which the device's own come first in. With no memory, it only counts.
-typedef struct {
-    int64_t saved, scratch;
-} pm_layer_bytes;
-pm_layer_bytes pm_layer_place(const packmamba_layer *layer, int64_t tokens, bool training,
-                              char *saved, char *scratch, pm_block *block);
+// Gives the block its arrays. The device's own scratch comes first in `scratch`, and only training
+// takes from `saved`.
+void pm_layer_place(const packmamba_layer *layer, int64_t tokens, bool training, pm_arena *saved,
+                    pm_arena *scratch, pm_block *block);

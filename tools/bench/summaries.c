@@ -8,49 +8,43 @@
 #include "common/memory.h"
 #include "tools/bench/machine.h"
 #include "train/engine/buffers.h"
+#include "train/model/arena.h"
+#include "train/model/linear.h"
 #include "train/model/state.h"
 
-enum { REPEATS = 4, ALIGNMENT = 256 };
+enum { REPEATS = 4 };
 
 typedef struct {
     pm_pass pass;
     pm_block block;
     pm_flow states, state_gradients;
     pm_rows d_out, d_normed;
-    char *memory; // NULL while only counting
-    int64_t used_bytes;
+    pm_arena arena;
 } rig;
 
-static void *take(rig *r, int64_t bytes) {
-    char *start = r->memory ? r->memory + r->used_bytes : NULL;
-    r->used_bytes += pm_round_up(bytes, ALIGNMENT);
-    return start;
-}
-
 static float *take_floats(rig *r, int64_t count) {
-    return take(r, count * (int64_t)sizeof(float));
+    return pm_arena_take(&r->arena, count * (int64_t)sizeof(float));
 }
 
 static void take_block(rig *r, const pm_block_kind *kind) {
     const pm_pass *pass = &r->pass;
     pm_tensor_spec specs[PM_BLOCK_TENSORS];
     for (int i = 0, count = kind->tensors(pass->model, specs); i < count; i++) {
-        const int64_t outputs = specs[i].shape[0];
-        const int64_t inputs = PM_MAX(specs[i].shape[1], 1) * PM_MAX(specs[i].shape[2], 1);
-        float *values = take_floats(r, outputs * inputs);
-        r->block.weights[i] =
-            (pm_weight){{values, inputs},  outputs, inputs,
-                        specs[i].products, values,  .gradient = take_floats(r, outputs * inputs)};
+        pm_weight *weight = &r->block.weights[i];
+        *weight = pm_weight_of(&specs[i], NULL);
+        weight->fp32 = weight->operand.data = take_floats(r, weight->outputs * weight->inputs);
+        weight->gradient = take_floats(r, weight->outputs * weight->inputs);
     }
     const pm_array_specs arrays = kind->arrays(pass->model, pass->device, pass->batch.tokens);
-    for (int i = 0; i < PM_BLOCK_ARRAYS; i++) r->block.arrays[i] = take(r, arrays.each[i].bytes);
+    for (int i = 0; i < PM_BLOCK_ARRAYS; i++)
+        r->block.arrays[i] = pm_arena_take(&r->arena, arrays.each[i].bytes);
 }
 
 static void lay_out(rig *r, int kind) {
     const pm_model *model = r->pass.model;
     const pm_state_spec state = pm_block_state(model, kind);
     const int64_t values = r->pass.batch.tokens * model->width;
-    r->used_bytes = 0;
+    r->arena.used_bytes = 0;
     take_block(r, model->kinds[kind]);
     pm_rows *const rows[] = {&r->block.normed, &r->d_out, &r->d_normed};
     for (size_t i = 0; i < PM_COUNT(rows); i++)
@@ -72,7 +66,7 @@ static void swap_nothing(pm_links *links, const float *sent, int to, float *rece
 static bool profile_block(const rig *r, const pm_block_kind *kind, pm_profile *profile,
                           pm_error *err) {
     pm_device *device = r->pass.device;
-    device->kernels->zero(device, r->memory, (size_t)r->used_bytes);
+    device->kernels->zero(device, r->arena.memory, (size_t)r->arena.used_bytes);
     device->kernels->load_batch(device, &r->pass.batch);
     for (int repeat = 0; repeat <= REPEATS; repeat++) {
         pm_deferred never_run = {0};
@@ -92,8 +86,9 @@ static bool add_kind(pm_device *device, const pm_model *model, int kind, pm_batc
                       .relay = {.count = 2, .links = &links}},
              .block.redo = PM_RECOMPUTE_NONE};
     lay_out(&r, kind);
-    r.memory = device->kernels->allocate(device, PM_DEVICE_MEMORY, (size_t)r.used_bytes, err);
-    if (!r.memory) return false;
+    r.arena.memory =
+        device->kernels->allocate(device, PM_DEVICE_MEMORY, (size_t)r.arena.used_bytes, err);
+    if (!r.arena.memory) return false;
     lay_out(&r, kind);
     pm_profile profile;
     const bool ok = profile_block(&r, model->kinds[kind], &profile, err);
@@ -101,7 +96,7 @@ static bool add_kind(pm_device *device, const pm_model *model, int kind, pm_batc
     for (size_t i = 0; ok && i < profile.count; i++)
         if (strstr(profile.rows[i].name, "_summary"))
             *seconds += blocks * profile.rows[i].seconds / REPEATS / (double)batch.tokens;
-    device->kernels->release(device, PM_DEVICE_MEMORY, r.memory);
+    device->kernels->release(device, PM_DEVICE_MEMORY, r.arena.memory);
     return ok;
 }
 

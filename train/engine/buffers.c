@@ -2,9 +2,10 @@
 
 #include "common/memory.h"
 #include "train/engine/shards.h"
+#include "train/model/arena.h"
 #include "train/model/state.h"
 
-enum { ALIGNMENT = 256, FLOAT_BYTES = sizeof(float), MOST_HEAD_TOKENS = 16384, MIB = 1 << 20 };
+enum { FLOAT_BYTES = sizeof(float), MOST_HEAD_TOKENS = 16384, MIB = 1 << 20 };
 
 // The weights of one kind of block that run in FP8.
 typedef struct {
@@ -56,16 +57,13 @@ typedef struct {
     pm_shards shards;
     pm_array_specs arrays[PM_MOST_KINDS];
     fp8_weights fp8[PM_MOST_KINDS];
-    char *memory;     // NULL while only counting
-    pm_stage *stages; // likewise
+    pm_arena arena;
+    pm_stage *stages; // NULL while only counting
     pm_stage counted; // then stands for them all
-    int64_t used_bytes;
 } table;
 
 static void *take(table *t, int64_t bytes) {
-    char *start = t->memory ? t->memory + t->used_bytes : NULL;
-    t->used_bytes += pm_round_up(bytes, ALIGNMENT);
-    return start;
+    return pm_arena_take(&t->arena, bytes);
 }
 
 static pm_stage *stage_at(table *t, int64_t index) {
@@ -218,18 +216,18 @@ static home home_of(const table *t, const pm_array_spec *array) {
 
 // Kept arrays follow each other. In the other homes every block starts at the same place.
 static void take_arrays(table *t, home where) {
-    const int64_t start = t->used_bytes;
+    const int64_t start = t->arena.used_bytes;
     int64_t end = start;
     for (int64_t index = 0; index < pm_model_blocks(t->model); index++) {
         const pm_array_spec *arrays = t->arrays[pm_model_kind_at(t->model, index)].each;
-        if (where != KEPT) t->used_bytes = start;
+        if (where != KEPT) t->arena.used_bytes = start;
         for (int i = 0; i < PM_BLOCK_ARRAYS; i++)
             if (home_of(t, &arrays[i]) == where)
                 stage_at(t, index)->block.arrays[i] = take(t, arrays[i].bytes);
         if (where == OVER_LOGITS) take_fp8_inside(t, index);
-        end = PM_MAX(end, t->used_bytes);
+        end = PM_MAX(end, t->arena.used_bytes);
     }
-    t->used_bytes = end;
+    t->arena.used_bytes = end;
 }
 
 // Depends only on what a plan records, since the head's chunks set the order of its sums.
@@ -241,18 +239,18 @@ static int64_t logits_budget_bytes(const table *t) {
 }
 
 static void take_temporaries(table *t, pm_buffers *b) {
-    const int64_t start = t->used_bytes;
+    const int64_t start = t->arena.used_bytes;
     take_arrays(t, OVER_LOGITS);
-    const int64_t end = t->used_bytes;
+    const int64_t end = t->arena.used_bytes;
 
     const int64_t row_bytes = pm_logits_pitch(t->model) * (int64_t)t->device->activation_bytes;
     const int64_t rows = PM_MAX(logits_budget_bytes(t), end - start) / row_bytes;
     const int64_t chosen = PM_MIN(PM_MAX(rows / 128 * 128, 16), MOST_HEAD_TOKENS);
     b->head_tokens = PM_MIN(t->head_tokens > 0 ? t->head_tokens : chosen, t->tokens);
-    t->used_bytes = start;
+    t->arena.used_bytes = start;
     b->logits = take(t, PM_MAX(b->head_tokens, 2) * row_bytes); // two rows hold one in fp32
-    t->used_bytes = PM_MAX(t->used_bytes, end);
-    b->logits_floats = (t->used_bytes - start) / FLOAT_BYTES;
+    t->arena.used_bytes = PM_MAX(t->arena.used_bytes, end);
+    b->logits_floats = (t->arena.used_bytes - start) / FLOAT_BYTES;
 
     b->losses = take(t, t->tokens * FLOAT_BYTES);
     b->hits = take(t, t->tokens * FLOAT_BYTES);
@@ -304,7 +302,7 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
                .moment_bytes = pm_moment_bytes(options),
                .recompute = plan->recompute,
                .shards = pm_shards_of(model, options->ranks),
-               .memory = memory,
+               .arena.memory = memory,
                .stages = stages};
     for (int kind = 0; kind < model->kind_count; kind++) {
         t.arrays[kind] = arrays_of(&t, kind);
@@ -314,12 +312,12 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
     pm_buffers b = {0};
 
     take_parameters(&t, &b);
-    plan->parameter_bytes = t.used_bytes;
+    plan->parameter_bytes = t.arena.used_bytes;
 
     take_optimizer(&t, &b);
-    plan->optimizer_bytes = t.used_bytes - plan->parameter_bytes;
+    plan->optimizer_bytes = t.arena.used_bytes - plan->parameter_bytes;
 
-    const int64_t activations_start = t.used_bytes;
+    const int64_t activations_start = t.arena.used_bytes;
     take_norms(&t, &b);
     take_adapters(&t);
     if (options->fp8 && t.training) take_fp8_outside(&t);
@@ -327,12 +325,12 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
     take_arrays(&t, SHARED);
     take_temporaries(&t, &b);
     take_states(&t, &b);
-    plan->activation_bytes = t.used_bytes - activations_start;
+    plan->activation_bytes = t.arena.used_bytes - activations_start;
 
     b.totals = take(&t, sizeof *b.totals);
     b.scratch = take(&t, (int64_t)device->kernels->scratch_bytes(device, &limits));
-    plan->scratch_bytes = t.used_bytes - activations_start - plan->activation_bytes;
-    plan->device_bytes = t.used_bytes + plan->context_bytes;
+    plan->scratch_bytes = t.arena.used_bytes - activations_start - plan->activation_bytes;
+    plan->device_bytes = t.arena.used_bytes + plan->context_bytes;
     return b;
 }
 
