@@ -24,7 +24,7 @@ bool pm_layer_report(bool ok, const pm_error *err, packmamba_error *error) {
 }
 
 static bool describe_mamba1(const packmamba_shape *shape, pm_model *model, pm_error *err) {
-    *model = pm_model_of(1, shape->width, 1);
+    *model = pm_mamba1_model_of(1, shape->width, 1);
     model->mamba1 = (pm_mamba1_sizes){.channels = shape->channels, .dt_rank = shape->dt_rank};
     return shape->states == PM_STATES ||
            pm_fail(err, "the model's state size is %" PRId64 ", and must be %d", shape->states,

@@ -30,7 +30,7 @@ static const packing packings[] = {
 };
 
 static pm_model model_of(const packing *p) {
-    pm_model model = pm_model_of(p->layers ? p->layers : 2, p->width ? p->width : 32, 40);
+    pm_model model = pm_mamba1_model_of(p->layers ? p->layers : 2, p->width ? p->width : 32, 40);
     if (p->vocabulary) model.vocabulary = p->vocabulary;
     if (p->channels) model.mamba1.channels = p->channels;
     if (p->dt_rank) model.mamba1.dt_rank = p->dt_rank;
@@ -129,13 +129,14 @@ static void check_neighbours(pm_device *device, pm_model model) {
     memcpy(ids, t.ids, (size_t)t.tokens * sizeof *ids);
     pm_error err;
     pm_score score = {0};
-    assert_ok(pm_engine_evaluate(engine, t.documents, t.count, &score, before, &err), &err);
+    const pm_token_scores first = {.losses = before}, again = {.losses = after};
+    assert_ok(pm_engine_evaluate(engine, t.documents, t.count, &score, &first, &err), &err);
     assert_true(isfinite(score.loss_sum));
     for (size_t d = small_only() ? t.count - 1 : 0; d < t.count; d++)
         for (int32_t token = 0; token < 2; token++) {
             for (int64_t i = 0; i < t.documents[d].length; i++)
                 t.ids[t.documents[d].ids - t.ids + i] = token;
-            assert_ok(pm_engine_evaluate(engine, t.documents, t.count, &score, after, &err), &err);
+            assert_ok(pm_engine_evaluate(engine, t.documents, t.count, &score, &again, &err), &err);
             assert_others_keep_their_bits(&t, d, after, before);
             memcpy(t.ids, ids, (size_t)t.tokens * sizeof *ids);
         }
@@ -181,7 +182,7 @@ static void any_micro_batch_gives_the_same_step_with_masks(void **state) {
 static void uneven_micro_batches_share_one_divisor(void **state) {
     pm_device *device = device_of(state);
     if (small_only()) skip_without_gpu();
-    trial t = trial_of(pm_model_of(1, 32, 40), (int64_t[]){4, 4001, 0});
+    trial t = trial_of(pm_mamba1_model_of(1, 32, 40), (int64_t[]){4, 4001, 0});
     check_micro_batches(device, &t, (int64_t[]){4001, 0});
     trial_free(&t);
 }

@@ -57,7 +57,7 @@ static void gradients_reach_back_through_many_pieces(void **state) {
 static void pieces_may_be_long_themselves(void **state) {
     pm_device *device = device_of(state);
     if (small_only()) skip_without_gpu();
-    trial t = trial_of(pm_model_of(1, 32, 40), (int64_t[]){20000, 0});
+    trial t = trial_of(pm_mamba1_model_of(1, 32, 40), (int64_t[]){20000, 0});
     outcome whole = engine_outcome(device, &t, (pm_engine_options){.micro_tokens = t.tokens});
     check_cut(device, &t, &whole, 7000, PM_RECOMPUTE_NONE);
     outcome_free(&whole);

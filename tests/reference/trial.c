@@ -70,7 +70,7 @@ static void *zeroed(int64_t count, size_t item_bytes) {
 }
 
 pm_model small_model(void) {
-    return pm_model_of(2, 32, 40);
+    return pm_mamba1_model_of(2, 32, 40);
 }
 
 // In `pattern`, 1 is Mamba-1, 2 is Mamba-2, * attention and - an MLP.
@@ -279,7 +279,8 @@ outcome run_step(pm_engine *engine, const trial *t) {
     o.gradients = read_flat(engine, t, PM_GRADIENTS);
 
     pm_score score = {0};
-    assert_ok(pm_engine_evaluate(engine, t->documents, t->count, &score, o.losses, &err), &err);
+    const pm_token_scores each = {.losses = o.losses};
+    assert_ok(pm_engine_evaluate(engine, t->documents, t->count, &score, &each, &err), &err);
     assert_int_equal(score.targets, o.step.score.targets);
     // On a GPU the step rounds its logits to bf16, and evaluation does not.
     const double rounding = t->fp8 ? FP8_ROUNDING.loss : on_gpu ? 4e-3 : 1e-3;

@@ -163,7 +163,7 @@ static bool calibrate(session *s, pm_error *err) {
     s->options.step_tokens =
         PM_MAX(s->options.micro_tokens, s->device->is_gpu ? GPU_STEP_TOKENS : CPU_STEP_TOKENS);
     s->calibration.costs = s->built_in =
-        (s->options.fp8 ? pm_fp8_costs_of : pm_costs_of)(&s->options.model, s->device->is_gpu);
+        pm_costs_of(&s->options.model, s->device->is_gpu, s->options.fp8);
     if (!pm_plan_memory(s->device, &s->options, &s->plan, err) || !observe_all(s, err) ||
         !pm_time_summaries(s->device, &s->options.model, s->plan.micro_tokens,
                            &s->calibration.costs.spread_token, err))

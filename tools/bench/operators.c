@@ -240,7 +240,7 @@ static bool repeat_attention(const pool *p, const layer *l, bool *same_bits, pm_
 
 static layer lay_out_mamba(pool *p, pm_arch arch, int64_t channels, pm_limits *limits) {
     const pm_model model =
-        (arch == PM_ARCH_MAMBA ? pm_model_of : pm_mamba2_model_of)(1, channels / 2, 1);
+        (arch == PM_ARCH_MAMBA ? pm_mamba1_model_of : pm_mamba2_model_of)(1, channels / 2, 1);
     *limits = pm_limits_of(&model, p->tokens);
     layer l = arch == PM_ARCH_MAMBA ? lay_out_mamba1(p, channels) : lay_out_mamba2(p, limits->ssd);
     lay_out_norm(p, limits->width, &l);

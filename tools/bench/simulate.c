@@ -90,7 +90,7 @@ static bool choose_costs(settings *s, pm_error *err) {
         if (!pm_check_model_choice(choice, err) ||
             !pm_choose_model(choice, 0, &s->calibration.model, err))
             return false;
-        s->calibration.costs = pm_costs_of(&s->calibration.model, true);
+        s->calibration.costs = pm_costs_of(&s->calibration.model, true, false);
         s->calibration.micro_tokens = DEFAULT_MICRO_TOKENS;
     }
     if (micro_tokens > 0) s->calibration.micro_tokens = micro_tokens;

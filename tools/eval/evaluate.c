@@ -14,8 +14,7 @@ static bool score_documents(pm_engine *engine, const pm_documents *documents, pm
     float *memory = pm_allocate((size_t)documents->tokens, 2 * sizeof(float), err);
     if (!memory) return false;
     pm_token_scores scores = {memory, memory + documents->tokens};
-    bool ok =
-        pm_engine_score_tokens(engine, documents->items, documents->count, score, scores, err);
+    bool ok = pm_engine_evaluate(engine, documents->items, documents->count, score, &scores, err);
     for (size_t i = 0; ok && i < documents->count; i++) {
         pm_origin origin;
         ok = pm_origins_next(origins, &origin, err) &&

@@ -100,18 +100,15 @@ bool pm_engine_submit(pm_engine *engine, const pm_document *documents, size_t co
 // Waits for the oldest submitted step.
 bool pm_engine_collect(pm_engine *engine, pm_step_result *result, pm_error *err);
 
-// Forward only; adds to `score`. `token_losses` is NULL or takes the documents' losses end to end.
-bool pm_engine_evaluate(pm_engine *engine, const pm_document *documents, size_t count,
-                        pm_score *score, float *token_losses, pm_error *err);
-
 // Each is NULL or takes the documents' values end to end. A hit is 1 if the target has the largest
 // logit, and else 0. A token with no target has 0 for both.
 typedef struct {
     float *losses, *hits;
 } pm_token_scores;
 
-bool pm_engine_score_tokens(pm_engine *engine, const pm_document *documents, size_t count,
-                            pm_score *score, pm_token_scores scores, pm_error *err);
+// Forward only; adds to `score`. `each` is NULL if no single token's scores are wanted.
+bool pm_engine_evaluate(pm_engine *engine, const pm_document *documents, size_t count,
+                        pm_score *score, const pm_token_scores *each, pm_error *err);
 
 // Reads `count` more tokens of one running document, and gives the last one's `logits`
 // [vocabulary]. `restart` begins a new document. Only attention's keys and values take more memory

@@ -97,8 +97,7 @@ pm_engine *pm_engine_open(pm_device *device, const pm_engine_options *options, p
         .totals = pm_model_totals_of(&options->model),
         .plan = plan,
         .costs = options->costs ? *options->costs
-                                : (options->fp8 ? pm_fp8_costs_of : pm_costs_of)(&options->model,
-                                                                                 device->is_gpu),
+                                : pm_costs_of(&options->model, device->is_gpu, options->fp8),
         .shards = pm_shards_of(&options->model, options->ranks),
     };
     engine->costs.whole_documents = pm_model_needs_whole_documents(&options->model);

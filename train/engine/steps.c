@@ -116,8 +116,9 @@ bool pm_engine_collect(pm_engine *engine, pm_step_result *result, pm_error *err)
     return true;
 }
 
-bool pm_engine_score_tokens(pm_engine *engine, const pm_document *documents, size_t count,
-                            pm_score *score, pm_token_scores scores, pm_error *err) {
+bool pm_engine_evaluate(pm_engine *engine, const pm_document *documents, size_t count,
+                        pm_score *score, const pm_token_scores *each, pm_error *err) {
+    const pm_token_scores scores = each ? *each : (pm_token_scores){0};
     float *const wanted[] = {scores.losses, scores.hits};
     bool ok = false;
     int64_t *starts = pm_allocate(count + 1, sizeof *starts, err);
@@ -146,12 +147,6 @@ done:
     pm_step_plan_free(&work.plan);
     free(starts);
     return ok;
-}
-
-bool pm_engine_evaluate(pm_engine *engine, const pm_document *documents, size_t count,
-                        pm_score *score, float *token_losses, pm_error *err) {
-    return pm_engine_score_tokens(engine, documents, count, score,
-                                  (pm_token_scores){.losses = token_losses}, err);
 }
 
 bool pm_engine_feed(pm_engine *engine, const int32_t *ids, int64_t count, bool restart,

@@ -64,7 +64,7 @@ bool pm_choose_model(const pm_model_choice *choice, int64_t vocab_size, pm_model
     const int64_t width = choice->width ? choice->width : pm_model_sizes[choice->size].width;
     if (vocab_size == 0) vocab_size = PUBLISHED_VOCAB_SIZE;
     *model = choice->arch == PM_ARCH_MAMBA2 ? pm_mamba2_model_of(layers, width, vocab_size)
-                                            : pm_model_of(layers, width, vocab_size);
+                                            : pm_mamba1_model_of(layers, width, vocab_size);
     return pm_model_check(model, err);
 }
 

@@ -23,7 +23,7 @@ enum { BC_COLUMNS = 2 * PM_STATES };
 
 // ---- Declarations
 
-pm_model pm_model_of(int64_t layers, int64_t width, int64_t vocab_size) {
+pm_model pm_mamba1_model_of(int64_t layers, int64_t width, int64_t vocab_size) {
     pm_model model = pm_empty_model("mamba", layers, width, vocab_size);
     model.mamba1 = (pm_mamba1_sizes){.channels = 2 * width, .dt_rank = pm_ceil_div(width, 16)};
     pm_model_add_block(&model, &pm_mamba1_block);

@@ -85,7 +85,7 @@ typedef struct {
 pm_model pm_empty_model(const char *type, int64_t layers, int64_t width, int64_t vocab_size);
 void pm_model_add_block(pm_model *model, const pm_block_kind *kind);
 // Mamba-1 and Mamba-2, in the published proportions.
-pm_model pm_model_of(int64_t layers, int64_t width, int64_t vocab_size);
+pm_model pm_mamba1_model_of(int64_t layers, int64_t width, int64_t vocab_size);
 pm_model pm_mamba2_model_of(int64_t layers, int64_t width, int64_t vocab_size);
 
 // Refuses what the kernels cannot run. All that follows takes a model that has passed.

@@ -16,7 +16,8 @@ typedef struct {
 static const machine gpu = {770e12, 3e12, 60e-6, 15e-6, 50e9};
 static const machine cpu = {100e9, 20e9, 50e-6, 20e-6, 5e9};
 
-// How many times as fast a GPU's large products are in FP8, their quantizing included.
+// How many times as fast a GPU's large products are in FP8, their quantizing included. It
+// is fitted to the gain of an H100's whole steps, for Mamba 2.8B, Mamba-2 1.3B and Granite 1B.
 static const double FP8_SPEEDUP = 1.6;
 
 static const double REPLAY_SHARE = 0.42; // of a token's time, its forward pass
@@ -32,7 +33,17 @@ double pm_hop_seconds(const pm_model *model, double latency_seconds, double byte
     return seconds;
 }
 
-pm_costs pm_costs_of(const pm_model *model, bool is_gpu) {
+static double large_product_flops(const pm_model *model) {
+    double flops = 0;
+    for (int64_t index = 0, end = pm_model_tensor_count(model); index < end; index++) {
+        const pm_tensor tensor = pm_model_tensor(model, index);
+        if (tensor.part == PM_BASE && tensor.spec.projection != PM_NOT_LARGE)
+            flops += (tensor.zone == PM_TRAINED ? 6 : 4) * (double)tensor.count;
+    }
+    return flops;
+}
+
+pm_costs pm_costs_of(const pm_model *model, bool is_gpu, bool fp8) {
     const machine *rates = is_gpu ? &gpu : &cpu;
     const pm_model_totals totals = pm_model_totals_of(model);
     const double trained = (double)totals.trained_parameters;
@@ -54,24 +65,8 @@ pm_costs pm_costs_of(const pm_model *model, bool is_gpu) {
         costs.pair += blocks * one.pair;
         costs.long_share = PM_MAX(costs.long_share, one.long_share);
     }
-    costs.replay_token = REPLAY_SHARE * costs.token;
-    return costs;
-}
-
-static double large_product_flops(const pm_model *model) {
-    double flops = 0;
-    for (int64_t index = 0, end = pm_model_tensor_count(model); index < end; index++) {
-        const pm_tensor tensor = pm_model_tensor(model, index);
-        if (tensor.part == PM_BASE && tensor.spec.projection != PM_NOT_LARGE)
-            flops += (tensor.zone == PM_TRAINED ? 6 : 4) * (double)tensor.count;
-    }
-    return flops;
-}
-
-pm_costs pm_fp8_costs_of(const pm_model *model, bool is_gpu) {
-    pm_costs costs = pm_costs_of(model, is_gpu);
-    if (!is_gpu) return costs;
-    costs.token -= (1 - 1 / FP8_SPEEDUP) * large_product_flops(model) / gpu.flops_per_second;
+    if (fp8 && is_gpu)
+        costs.token -= (1 - 1 / FP8_SPEEDUP) * large_product_flops(model) / gpu.flops_per_second;
     costs.replay_token = REPLAY_SHARE * costs.token;
     return costs;
 }

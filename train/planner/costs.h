@@ -21,8 +21,7 @@ typedef struct {
 } pm_costs;
 
 // Built-in figures. They are never timed during a run, so the same run always has the same plan.
-pm_costs pm_costs_of(const pm_model *model, bool is_gpu);
-pm_costs pm_fp8_costs_of(const pm_model *model, bool is_gpu); // with the large products in FP8
+pm_costs pm_costs_of(const pm_model *model, bool is_gpu, bool fp8);
 
 // One way of a spread document's exchange between two ranks, for all blocks.
 double pm_hop_seconds(const pm_model *model, double latency_seconds, double bytes_per_second);

@@ -181,9 +181,8 @@ bool pm_forecast_time(pm_trainer *trainer, pm_error *err) {
     const pm_recipe *recipe = &trainer->recipe;
     const pm_card *card = pm_card_named(trainer->device->name);
     if (!card) card = PM_MEASURED_CARD;
-    const pm_costs costs = summary->precision == PM_PRECISION_FP8
-                               ? pm_fp8_costs_of(&recipe->model, true)
-                               : pm_costs_of(&recipe->model, true);
+    const pm_costs costs =
+        pm_costs_of(&recipe->model, true, summary->precision == PM_PRECISION_FP8);
     double token_seconds = 0;
     if (!time_tokens(trainer, &costs, &token_seconds, err)) return false;
 

@@ -193,7 +193,7 @@ static bool add_weights(pm_settings *settings, const pm_mixture *mixture, pm_err
 
 // Release 0.1.0 recorded no shape: it made only the published Mamba-1, or took one from --init.
 static void add_shape(pm_settings *settings, const pm_model *model, bool from_init) {
-    const pm_model published = pm_model_of(model->layers, model->width, model->vocabulary);
+    const pm_model published = pm_mamba1_model_of(model->layers, model->width, model->vocabulary);
     const pm_shape_text shape = pm_model_shape(model), usual = pm_model_shape(&published);
     const bool is_usual =
         from_init ? strcmp(model->type, published.type) == 0 : strcmp(shape.text, usual.text) == 0;

@@ -31,7 +31,7 @@ enum { SIZE_130M = 1, SIZE_790M = 3, SIZE_1_4B, SIZE_2_8B };
 
 static pm_engine_options options_for(int size) {
     return (pm_engine_options){
-        .model = pm_model_of(pm_model_sizes[size].layers, pm_model_sizes[size].width, 50277),
+        .model = pm_mamba1_model_of(pm_model_sizes[size].layers, pm_model_sizes[size].width, 50277),
         .training = true,
         .step_tokens = 1 << 19,
         .longest_document = 4096};

@@ -55,7 +55,8 @@ static bool write_step(pm_engine *engine, const documents *all, const pm_model *
     pm_step_result result;
     pm_flat gradients = {.engine = engine, .buffer = PM_GRADIENTS};
     float *losses = pm_allocate((size_t)all->tokens, sizeof *losses, err);
-    bool ok = losses && pm_engine_evaluate(engine, all->items, all->count, &score, losses, err) &&
+    const pm_token_scores each = {.losses = losses};
+    bool ok = losses && pm_engine_evaluate(engine, all->items, all->count, &score, &each, err) &&
               pm_write_file("losses", losses, (size_t)all->tokens * sizeof *losses, err) &&
               pm_engine_submit(engine, all->items, all->count, NULL, err) &&
               pm_engine_collect(engine, &result, err) &&

@@ -13,7 +13,7 @@ static const pm_tokenizer_record bare_ids = {
 
 // Its embedding takes more than one of the pieces that files are streamed in.
 static pm_model test_model(bool untied_head) {
-    pm_model model = pm_model_of(2, 32, bare_ids.vocab_size);
+    pm_model model = pm_mamba1_model_of(2, 32, bare_ids.vocab_size);
     model.untied_head = untied_head;
     return model;
 }
@@ -98,9 +98,9 @@ static void the_state_of_another_model_is_refused(void **state) {
         pm_model model;
         const char *message;
     } others[] = {
-        {pm_model_of(1, 32, bare_ids.vocab_size), "holds backbone.layers.1."},
-        {pm_model_of(3, 32, bare_ids.vocab_size), "no tensor backbone.layers.2."},
-        {pm_model_of(2, 32, 16), "[20008, 32], but this model's is [16, 32]"},
+        {pm_mamba1_model_of(1, 32, bare_ids.vocab_size), "holds backbone.layers.1."},
+        {pm_mamba1_model_of(3, 32, bare_ids.vocab_size), "no tensor backbone.layers.2."},
+        {pm_mamba1_model_of(2, 32, 16), "[20008, 32], but this model's is [16, 32]"},
     };
     for (size_t i = 0; i < PM_COUNT(others); i++)
         assert_fails(pm_load_flat(path, &others[i].model, flat, &err), &err, others[i].message);

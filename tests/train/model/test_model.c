@@ -13,7 +13,7 @@ static void published_sizes_have_their_parameters(void **state) {
     static const int64_t published[] = {129135360, 371516416, 793204224, 1372178432, 2768345600};
     for (size_t i = 0; i < PM_COUNT(published); i++) {
         const pm_model model =
-            pm_model_of(pm_model_sizes[i + 1].layers, pm_model_sizes[i + 1].width, 50277);
+            pm_mamba1_model_of(pm_model_sizes[i + 1].layers, pm_model_sizes[i + 1].width, 50277);
         assert_int_equal(pm_model_parameters(&model), published[i]);
     }
     static const int64_t mamba2[] = {128989632, 368346624, 780161280, 1343757312, 2702599680};
@@ -26,7 +26,7 @@ static void published_sizes_have_their_parameters(void **state) {
 
 static void tensors_follow_each_other_on_block_boundaries(void **state) {
     (void)state;
-    pm_model model = pm_model_of(3, 96, 257);
+    pm_model model = pm_mamba1_model_of(3, 96, 257);
     model.untied_head = true;
     int64_t end = 0;
     for (int64_t index = 0; index < pm_model_tensor_count(&model); index++) {
@@ -53,7 +53,7 @@ static float *values_of(const pm_model *model, const char *name, uint64_t seed, 
 // Width 1024, so 2048 channels and a time step rank of 64; 8 layers.
 static void each_tensor_starts_as_published(void **state) {
     (void)state;
-    const pm_model model = pm_model_of(8, 1024, 300);
+    const pm_model model = pm_mamba1_model_of(8, 1024, 300);
     const double uniform = 1 / sqrt(3); // the deviation for a bound of 1
     const struct {
         const char *name;
@@ -87,7 +87,7 @@ static void each_tensor_starts_as_published(void **state) {
 
 static void time_steps_and_decay_rates_start_as_published(void **state) {
     (void)state;
-    const pm_model model = pm_model_of(1, 1024, 8);
+    const pm_model model = pm_mamba1_model_of(1, 1024, 8);
     int64_t count = 0, short_steps = 0;
     float *values = values_of(&model, "dt_proj.bias", 1, &count);
     for (int64_t i = 0; i < count; i++) {
@@ -118,7 +118,7 @@ static void mamba2_decay_rates_are_uniform_from_1_to_16(void **state) {
 
 static void seeds_layers_and_parts_of_a_tensor_differ(void **state) {
     (void)state;
-    const pm_model model = pm_model_of(2, 256, 8);
+    const pm_model model = pm_mamba1_model_of(2, 256, 8);
     int64_t count = 0;
     float *first = values_of(&model, "0.mixer.in_proj", 1, &count);
     float *others[] = {values_of(&model, "0.mixer.in_proj", 1, &count),

@@ -11,8 +11,8 @@
 enum { MOST_DOCUMENTS = 2000, MOST_RANKS = 70 };
 
 static pm_costs large_model_costs(void) {
-    const pm_model model = pm_model_of(48, 2048, 50277);
-    return pm_costs_of(&model, true);
+    const pm_model model = pm_mamba1_model_of(48, 2048, 50277);
+    return pm_costs_of(&model, true, false);
 }
 
 static void check_pieces(int64_t length, int ranks, int64_t micro_tokens) {
@@ -186,6 +186,21 @@ static void a_long_tail_is_levelled_and_short_documents_stay_whole(void **state)
     assert_true(ordinary.slowest_seconds < 1.01 * ordinary.mean_seconds);
 }
 
+// The ratios are of tokens a second in whole steps on an H100.
+static void fp8_is_expected_to_gain_what_was_measured(void **state) {
+    (void)state;
+    const struct {
+        pm_model model;
+        double gain;
+    } cases[] = {{pm_mamba1_model_of(64, 2560, 50277), 37093.0 / 28469},
+                 {pm_mamba2_model_of(48, 2048, 50277), 81058.0 / 60375}};
+    for (size_t i = 0; i < PM_COUNT(cases); i++) {
+        const pm_model *model = &cases[i].model;
+        assert_close(pm_costs_of(model, true, false).token / pm_costs_of(model, true, true).token,
+                     cases[i].gain, 0.03);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pieces_tile_the_document),
@@ -194,6 +209,7 @@ int main(void) {
         cmocka_unit_test(micro_batches_are_few_and_even),
         cmocka_unit_test(filling_adds_no_micro_batch_and_leaves_none_small),
         cmocka_unit_test(a_long_tail_is_levelled_and_short_documents_stay_whole),
+        cmocka_unit_test(fp8_is_expected_to_gain_what_was_measured),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

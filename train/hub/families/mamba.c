@@ -26,7 +26,7 @@ static bool read_mixer(const pm_config_file *file, pm_model *model, pm_error *er
 }
 
 static bool read_config(const pm_config_file *file, pm_model *model, pm_error *err) {
-    *model = pm_model_of(32, 768, 50280);
+    *model = pm_mamba1_model_of(32, 768, 50280);
     return pm_read_backbone(file, model, err) && read_mixer(file, model, err);
 }
 
