@@ -1,6 +1,5 @@
 #include "tools/eval/data.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,11 +42,9 @@ static bool open_store(const char *path, pm_eval_split split, pm_eval_data *data
 }
 
 static const char *tokenizer_folder(const pm_saved_model *saved) {
-    for (int i = 0; i < saved->adapter_count; i++) {
-        char path[PATH_MAX + NAME_MAX];
-        (void)snprintf(path, sizeof path, "%s/tokenizer.json", saved->adapters[i].folder);
-        if (pm_path_exists(path)) return saved->adapters[i].folder;
-    }
+    for (int i = 0; i < saved->adapter_count; i++)
+        if (pm_has_file(saved->adapters[i].folder, "tokenizer.json"))
+            return saved->adapters[i].folder;
     return saved->base_folder;
 }
 

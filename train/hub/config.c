@@ -25,14 +25,15 @@ static int64_t read_vocabulary_unit(const pm_config_file *file) {
     return file->format == PM_HUB_FORMAT ? 1 : PM_MIN(PM_MAX(unit, 1), INT32_MAX);
 }
 
+bool pm_has_file(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && pm_path_exists(path);
+}
+
 const char *pm_config_name(const char *folder) {
     static const char *const names[] = {PM_CONFIG_FILE, "params.json"};
-    for (size_t i = 0; i < PM_COUNT(names); i++) {
-        char path[PATH_MAX];
-        if (snprintf(path, sizeof path, "%s/%s", folder, names[i]) < PATH_MAX &&
-            pm_path_exists(path))
-            return names[i];
-    }
+    for (size_t i = 0; i < PM_COUNT(names); i++)
+        if (pm_has_file(folder, names[i])) return names[i];
     return NULL;
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     const char *tokenizer_name, *chat_style; // NULL, or inside the JSON
 } pm_config;
 
+bool pm_has_file(const char *folder, const char *name);
 // PM_CONFIG_FILE, or Mistral's params.json, if the folder holds one; otherwise NULL.
 const char *pm_config_name(const char *folder);
 

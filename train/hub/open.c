@@ -1,8 +1,5 @@
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "common/files.h"
 #include "common/hub_cache.h"
@@ -12,20 +9,10 @@
 #include "train/hub/families/family.h"
 #include "train/hub/folder.h"
 
-enum {
-    MAX_TOKENIZER_BYTES = 1 << 30,
-    BLOCK_NUMBERS = 2048,
-    FINGERPRINT_NUMBERS = 2048, // of each tensor
-    HASHED_NUMBERS = 1 << 18,   // at a time; both are part of runs' identities
-};
-
-static bool holds(const char *folder, const char *name) {
-    char path[PATH_MAX];
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && pm_path_exists(path);
-}
+enum { MAX_TOKENIZER_BYTES = 1 << 30, BLOCK_NUMBERS = 2048 };
 
 static bool holds_model(const char *folder) {
-    return pm_config_name(folder) || holds(folder, PM_ADAPTER_CONFIG_FILE);
+    return pm_config_name(folder) || pm_has_file(folder, PM_ADAPTER_CONFIG_FILE);
 }
 
 char *pm_find_model_folder(const char *name, pm_error *err) {
@@ -50,7 +37,7 @@ char *pm_find_model_folder(const char *name, pm_error *err) {
 // Opens the adapters from `folder` down to a folder with whole weights, which may have one too.
 static bool find_base(pm_saved_model *saved, pm_error *err) {
     saved->base_folder = pm_format(err, "%s", saved->folder);
-    while (saved->base_folder && holds(saved->base_folder, PM_ADAPTER_CONFIG_FILE)) {
+    while (saved->base_folder && pm_has_file(saved->base_folder, PM_ADAPTER_CONFIG_FILE)) {
         if (saved->adapter_count == PM_MOST_ADAPTERS)
             return pm_fail(err,
                            "%s: more than %d adapters, each on the next, or one that is its own "
@@ -185,8 +172,8 @@ static bool add_adapter(pm_saved_model *saved, const pm_saved_adapter *adapter, 
     const int64_t rows = saved->model.vocabulary;
     if (!pm_saved_adapter_fit(adapter, &saved->model, err)) return false;
     if (saved->model.vocabulary > rows) config.model.vocabulary = saved->model.vocabulary;
-    if (!holds(adapter->folder, PM_MERGED_CONFIG_FILE))
-        return !holds(adapter->folder, "tokenizer.json") ||
+    if (!pm_has_file(adapter->folder, PM_MERGED_CONFIG_FILE))
+        return !pm_has_file(adapter->folder, "tokenizer.json") ||
                read_tokenizer(saved, adapter->folder, &config, err);
     json_object *json = read_config(adapter->folder, PM_MERGED_CONFIG_FILE, &config, err);
     const bool ok = json && read_tokenizer(saved, adapter->folder, &config, err);
@@ -228,48 +215,4 @@ void pm_saved_model_close(pm_saved_model *saved) {
     free(saved->folder);
     free(saved->name);
     free(saved);
-}
-
-static bool add_adapter_fingerprint(const pm_saved_adapter *adapter, uint64_t *fingerprint,
-                                    pm_error *err) {
-    uint64_t checksum = 0;
-    if (!pm_file_checksum(adapter->tensors.files[0].path, &checksum, err)) return false;
-    *fingerprint = XXH3_64bits_withSeed(&adapter->config.scale, sizeof adapter->config.scale,
-                                        *fingerprint ^ checksum);
-    return true;
-}
-
-static bool hash_tensor(const pm_tensor_index *index, const pm_stored_tensor *stored,
-                        int64_t most_numbers, float *block, uint64_t *hash, pm_error *err) {
-    int64_t end = PM_MIN(stored->count, most_numbers);
-    for (int64_t first = 0; first < end; first += HASHED_NUMBERS) {
-        int64_t count = PM_MIN(end - first, HASHED_NUMBERS);
-        if (!pm_tensor_index_read(index, stored, first, count, block, err)) return false;
-        *hash = XXH3_64bits_withSeed(block, (size_t)count * pm_number_bytes(stored->type), *hash);
-    }
-    return true;
-}
-
-static bool hash_model(const pm_saved_model *saved, int64_t most_numbers, uint64_t *hash,
-                       pm_error *err) {
-    float *block = pm_allocate(HASHED_NUMBERS, sizeof *block, err);
-    bool ok = block != NULL;
-    *hash = (uint64_t)pm_model_parameters(&saved->model);
-    for (size_t i = 0; ok && i < saved->manifest.count; i++) {
-        const pm_stored_tensor *stored =
-            pm_tensor_index_find(&saved->tensors, saved->manifest.tensors[i].name.text);
-        ok = hash_tensor(&saved->tensors, stored, most_numbers, block, hash, err);
-    }
-    for (int i = 0; ok && i < saved->adapter_count; i++)
-        ok = add_adapter_fingerprint(&saved->adapters[i], hash, err);
-    free(block);
-    return ok;
-}
-
-bool pm_saved_model_fingerprint(const pm_saved_model *saved, uint64_t *fingerprint, pm_error *err) {
-    return hash_model(saved, FINGERPRINT_NUMBERS, fingerprint, err);
-}
-
-bool pm_saved_model_checksum(const pm_saved_model *saved, uint64_t *checksum, pm_error *err) {
-    return hash_model(saved, INT64_MAX, checksum, err);
 }

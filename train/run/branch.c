@@ -7,10 +7,11 @@
 
 #include "common/files.h"
 #include "common/progress.h"
+#include "train/checkpoint/series.h"
 #include "train/data/place.h"
 #include "train/run/adapters.h"
+#include "train/run/identity.h"
 #include "train/run/recipe_file.h"
-#include "train/run/run_file.h"
 
 #define PATH_KEY "from"
 

@@ -6,6 +6,7 @@
 
 #include "train/checkpoint/position.h"
 #include "train/run/recipe.h"
+#include "train/run/settings.h"
 
 // Start from {0}, which also stands for a run that is no branch.
 typedef struct {

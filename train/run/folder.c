@@ -14,6 +14,7 @@
 #include "train/checkpoint/saved_files.h"
 #include "train/checkpoint/saver.h"
 #include "train/run/events.h"
+#include "train/run/identity.h"
 
 #define OTHER_WAYS "Choose another --output, or start over with --force."
 

@@ -5,7 +5,6 @@
 #include "train/hub/folder.h"
 #include "train/run/options.h"
 #include "train/run/schedule.h"
-#include "train/run/settings.h"
 
 // Where a branch starts; zeros for any other run. Steps, tokens and epochs count on from there.
 typedef struct {
@@ -28,8 +27,3 @@ typedef struct {
 bool pm_choose_recipe(const pm_train_options *options, const pm_mixture *mixture,
                       const pm_saved_model *init, pm_recipe_origin origin, bool on_gpu,
                       pm_recipe *recipe, pm_error *err);
-
-// The settings that make a run what it is. One that differs in any of them is another run.
-bool pm_describe_identity(const pm_train_options *options, const pm_mixture *mixture,
-                          const pm_saved_model *init, const pm_recipe *recipe,
-                          pm_settings *identity, pm_error *err);

@@ -5,6 +5,7 @@
 
 #include "common/files.h"
 #include "train/data/place.h"
+#include "train/run/identity.h"
 #include "train/run/run_file.h"
 
 static void put_run(pm_json_writer *writer, const pm_settings *identity, int64_t steps,

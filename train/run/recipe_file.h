@@ -4,6 +4,7 @@
 
 #include "train/checkpoint/position.h"
 #include "train/run/recipe.h"
+#include "train/run/settings.h"
 
 // Start from the first four members, which must outlive it. For one thread at a time.
 typedef struct {

@@ -1,8 +1,6 @@
 #include "train/run/run_file.h"
 
-#include <string.h>
-
-#include "common/memory.h"
+#include "train/run/identity.h"
 
 enum { RUN_FORMAT = 1 };
 
@@ -38,36 +36,6 @@ bool pm_run_file_marks(json_object *file, pm_series *series, pm_error *err) {
         if (!pm_series_add_mark(series, pm_run_mark_of(json_object_array_get_idx(marks, i)), err))
             return false;
     return true;
-}
-
-bool pm_identity_get(json_object *file, pm_settings *identity, pm_error *err) {
-    json_object *saved = pm_json_member(file, "identity", json_type_object);
-    for (struct lh_entry *at = saved ? lh_table_head(json_object_get_object(saved)) : NULL; at;
-         at = lh_entry_next(at))
-        pm_settings_add(identity, lh_entry_k(at), "%s",
-                        pm_json_text(saved, lh_entry_k(at), "none"));
-    return pm_settings_check(identity, err);
-}
-
-const char *pm_identity_difference(const pm_settings *saved, const pm_settings *wanted) {
-    const pm_settings *sides[] = {wanted, saved};
-    for (size_t side = 0; side < PM_COUNT(sides); side++) {
-        for (size_t i = 0; i < sides[side]->count; i++) {
-            const char *key = sides[side]->items[i].key,
-                       *asked = pm_settings_find(wanted, key, "none");
-            // Release 0.1.0 knew its --init model only by the fingerprint.
-            const char *unsaved = strcmp(key, "init_checksum") == 0 ? asked : "none";
-            if (strcmp(pm_settings_find(saved, key, unsaved), asked) != 0) return key;
-        }
-    }
-    return NULL;
-}
-
-void pm_identity_put(pm_json_writer *writer, const pm_settings *identity) {
-    pm_json_open_object(writer, "identity");
-    for (size_t i = 0; i < identity->count; i++)
-        pm_json_put_text(writer, identity->items[i].key, identity->items[i].value);
-    pm_json_close_object(writer);
 }
 
 bool pm_run_file_write(const pm_series *series, const pm_settings *identity, pm_run_state state,

@@ -20,11 +20,3 @@ bool pm_run_file_marks(json_object *file, pm_series *series, pm_error *err); // 
 // `summary` is NULL while the run is under way.
 bool pm_run_file_write(const pm_series *series, const pm_settings *identity, pm_run_state state,
                        const pm_train_summary *summary, pm_error *err);
-
-// The member "identity" of an object.
-void pm_identity_put(pm_json_writer *writer, const pm_settings *identity);
-bool pm_identity_get(json_object *file, pm_settings *identity, pm_error *err);
-
-// The first key in which two differ, or NULL. A key that one lacks is "none" there, so a new
-// setting that is left out or "none" by default leaves earlier runs their identity.
-const char *pm_identity_difference(const pm_settings *saved, const pm_settings *wanted);

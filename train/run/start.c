@@ -7,6 +7,7 @@
 #include "common/progress.h"
 #include "train/ranks/agreement.h"
 #include "train/run/forecast.h"
+#include "train/run/identity.h"
 
 static bool open_stores(pm_trainer *trainer, pm_error *err) {
     const pm_train_options *options = trainer->options;

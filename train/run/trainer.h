@@ -1,5 +1,5 @@
 // A run under way. Private to train/run/: start.c finds what there is to do, train.c sets it up
-// and ends it, and loop.c takes its steps.
+// and ends it, describe.c says what it is, and loop.c takes its steps.
 #pragma once
 
 #include "train/checkpoint/saver.h"
