@@ -25,7 +25,7 @@ enum {
 static const struct {
     int mix;
     double micro_batches; // the step's tokens, in these
-} recipes[] = {
+} compositions[] = {
     // The first FITTED.
     {PM_MIX_PAPER, 0.25},
     {PM_MIX_CHAT, 0.5},
@@ -46,7 +46,7 @@ static const struct {
     {PM_MIX_TAIL, 2},
     {PM_MIX_TAIL, 3},
 };
-enum { RECIPES = PM_COUNT(recipes) };
+enum { COMPOSITIONS = PM_COUNT(compositions) };
 
 typedef struct {
     pm_device *device;
@@ -56,7 +56,7 @@ typedef struct {
     pm_costs built_in;
     int64_t seed, repeats;
     int32_t *ids; // random, for the longest step and one more; a target is the next one
-    pm_observation seen[RECIPES];
+    pm_observation seen[COMPOSITIONS];
 } session;
 
 static double *price_of(pm_costs *costs, int term) {
@@ -65,12 +65,13 @@ static double *price_of(pm_costs *costs, int term) {
     return prices[term];
 }
 
-static int64_t tokens_of(const session *s, size_t recipe) {
-    return (int64_t)ceil(recipes[recipe].micro_batches * (double)s->plan.micro_tokens);
+static int64_t tokens_of(const session *s, size_t index) {
+    return (int64_t)ceil(compositions[index].micro_batches * (double)s->plan.micro_tokens);
 }
 
-static const char *name_of(size_t recipe) {
-    return recipes[recipe].mix == ONE_DOCUMENT ? "document" : pm_mix_names[recipes[recipe].mix];
+static const char *name_of(size_t index) {
+    return compositions[index].mix == ONE_DOCUMENT ? "document"
+                                                   : pm_mix_names[compositions[index].mix];
 }
 
 // The model is linear, so a term's amount is the step's time when only that term costs anything.
@@ -89,15 +90,15 @@ static bool find_amounts(const session *s, const int64_t *lengths, size_t count,
     return true;
 }
 
-static bool submit(session *s, pm_engine *engine, size_t recipe, pm_error *err) {
+static bool submit(session *s, pm_engine *engine, size_t index, pm_error *err) {
     const pm_workload_size size = {.steps = 1,
-                                   .batch_tokens = tokens_of(s, recipe),
-                                   .seed = s->seed * RECIPES + (int64_t)recipe,
+                                   .batch_tokens = tokens_of(s, index),
+                                   .seed = s->seed * COMPOSITIONS + (int64_t)index,
                                    .longest = s->options.longest_document};
     pm_workload workload = {0};
-    bool ok = recipes[recipe].mix == ONE_DOCUMENT
+    bool ok = compositions[index].mix == ONE_DOCUMENT
                   ? pm_workload_of_document(size, &workload, err)
-                  : pm_workload_of_mix((pm_mix)recipes[recipe].mix, size, &workload, err);
+                  : pm_workload_of_mix((pm_mix)compositions[index].mix, size, &workload, err);
     int64_t *lengths = ok ? pm_allocate(workload.count, sizeof *lengths, err) : NULL;
     pm_document *documents = lengths ? pm_allocate(workload.count, sizeof *documents, err) : NULL;
     const int32_t *ids = s->ids;
@@ -107,7 +108,7 @@ static bool submit(session *s, pm_engine *engine, size_t recipe, pm_error *err) 
         ids += lengths[i];
     }
     const pm_update update = {1e-5, 0.9, 0.95, 1e-8, 0.1, 1, .step = 1};
-    ok = documents && find_amounts(s, lengths, workload.count, &s->seen[recipe], err) &&
+    ok = documents && find_amounts(s, lengths, workload.count, &s->seen[index], err) &&
          pm_engine_submit(engine, documents, workload.count, &update, err);
     free(lengths);
     free(documents);
@@ -120,17 +121,17 @@ static bool submit(session *s, pm_engine *engine, size_t recipe, pm_error *err) 
 static bool time_steps(session *s, pm_engine *engine, pm_error *err) {
     enum { WARM_UP = 7 }; // a cut document: it calls every kernel
     pm_device *device = s->device;
-    const int64_t steps = s->repeats * RECIPES;
+    const int64_t steps = s->repeats * COMPOSITIONS;
     if (!submit(s, engine, WARM_UP, err)) return false;
     pm_mark start = 0, end = device->kernels->mark(device);
     for (int64_t next = 0; next <= steps; next++) {
-        if (next < steps && !submit(s, engine, (size_t)(next % RECIPES), err)) return false;
+        if (next < steps && !submit(s, engine, (size_t)(next % COMPOSITIONS), err)) return false;
         const pm_mark next_end = device->kernels->mark(device);
         pm_step_result result;
         if (!pm_engine_collect(engine, &result, err) || !device->kernels->wait(device, end, err))
             return false;
         if (next > 0)
-            s->seen[(next - 1) % RECIPES].seconds +=
+            s->seen[(next - 1) % COMPOSITIONS].seconds +=
                 device->kernels->seconds_between(device, start, end) / (double)s->repeats;
         start = end;
         end = next_end;
@@ -185,8 +186,8 @@ static double predict(pm_costs costs, const pm_observation *seen) {
 
 static double worst_held_out_error(const session *s, pm_costs costs) {
     double worst = 0;
-    for (size_t recipe = FITTED; recipe < RECIPES; recipe++)
-        worst = fmax(worst, fabs(predict(costs, &s->seen[recipe]) / s->seen[recipe].seconds - 1));
+    for (size_t index = FITTED; index < COMPOSITIONS; index++)
+        worst = fmax(worst, fabs(predict(costs, &s->seen[index]) / s->seen[index].seconds - 1));
     return worst;
 }
 
@@ -196,10 +197,10 @@ static void print_table(const session *s) {
            pm_model_choice_name(&s->calibration.choice), s->device->name,
            pm_show_count(s->plan.micro_tokens).text, pm_recompute_choices[s->plan.recompute],
            s->options.fp8 ? ", fp8" : "", "lengths", "tokens", "measured ms", "predicted ms");
-    for (size_t recipe = 0; recipe < RECIPES; recipe++)
-        printf("%-9s %9s %12.2f %13.2f%s\n", name_of(recipe),
-               pm_show_count(tokens_of(s, recipe)).text, 1e3 * s->seen[recipe].seconds,
-               1e3 * predict(*costs, &s->seen[recipe]), recipe < FITTED ? "" : "  held out");
+    for (size_t index = 0; index < COMPOSITIONS; index++)
+        printf("%-9s %9s %12.2f %13.2f%s\n", name_of(index),
+               pm_show_count(tokens_of(s, index)).text, 1e3 * s->seen[index].seconds,
+               1e3 * predict(*costs, &s->seen[index]), index < FITTED ? "" : "  held out");
     printf(
         "\n%.2f ms a step, %.2f ms a micro-batch, %.3f us a token; more if it is in a long segment "
         "%.3f us, replayed %.3f us, spread %.3f us.\n",
@@ -212,14 +213,14 @@ static void print_table(const session *s) {
 }
 
 // With what each coefficient multiplies, so that the steps can be fitted again in another way.
-static void put_step(pm_json_writer *writer, const session *s, size_t recipe) {
+static void put_step(pm_json_writer *writer, const session *s, size_t index) {
     static const char *const terms[PM_FIT_TERMS] = {"step",       "micro_batch",  "token",
                                                     "long_token", "replay_token", "pair"};
-    const pm_observation *seen = &s->seen[recipe];
+    const pm_observation *seen = &s->seen[index];
     pm_json_open_object(writer, NULL);
-    pm_json_put_text(writer, "mix", name_of(recipe));
-    pm_json_put_int(writer, "tokens", tokens_of(s, recipe));
-    pm_json_put_bool(writer, "held_out", recipe >= FITTED);
+    pm_json_put_text(writer, "mix", name_of(index));
+    pm_json_put_int(writer, "tokens", tokens_of(s, index));
+    pm_json_put_bool(writer, "held_out", index >= FITTED);
     pm_json_put_real(writer, "seconds", seen->seconds);
     pm_json_put_real(writer, "predicted_seconds", predict(s->calibration.costs, seen));
     pm_json_put_real(writer, "built_in_seconds", predict(s->built_in, seen));
@@ -241,7 +242,7 @@ static bool print_json(const session *s, pm_error *err) {
                      worst_held_out_error(s, s->calibration.costs));
     pm_json_put_real(&writer, "worst_built_in_error", worst_held_out_error(s, s->built_in));
     pm_json_open_array(&writer, "steps");
-    for (size_t recipe = 0; recipe < RECIPES; recipe++) put_step(&writer, s, recipe);
+    for (size_t index = 0; index < COMPOSITIONS; index++) put_step(&writer, s, index);
     pm_json_close_array(&writer);
     pm_json_close_object(&writer);
     return pm_json_print(&writer, err);

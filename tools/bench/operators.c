@@ -11,7 +11,7 @@
 #include "train/engine/buffers.h"
 #include "train/hub/choice.h"
 
-enum { ROUNDS = 5 };
+enum { TIMINGS = 5 };
 enum { MOST_ARRAYS = 32, BC_COLUMNS = 2 * PM_STATES, CHANNEL_UNIT = 2 * PM_WIDTH_UNIT };
 
 typedef struct {
@@ -186,8 +186,8 @@ static bool load_workload(pm_device *device, const pm_workload *workload, int64_
     return true;
 }
 
-static bool time_round(pm_device *device, const layer *l, int64_t repeats, pm_profile *mean,
-                       pm_error *err) {
+static bool time_once(pm_device *device, const layer *l, int64_t repeats, pm_profile *mean,
+                      pm_error *err) {
     run_layer(device, l);
     pm_profile_record(device, true);
     for (int64_t i = 0; i < repeats; i++) run_layer(device, l);
@@ -206,10 +206,10 @@ static bool time_round(pm_device *device, const layer *l, int64_t repeats, pm_pr
 // The first repetitions still run at the lower clock that measuring the peaks left.
 static bool time_layer(pm_device *device, const layer *l, int64_t repeats, pm_profile *best,
                        pm_error *err) {
-    for (int round = 0; round < ROUNDS; round++) {
+    for (int timing = 0; timing < TIMINGS; timing++) {
         pm_profile mean;
-        if (!time_round(device, l, repeats, &mean, err)) return false;
-        if (round == 0 || mean.seconds < best->seconds) *best = mean;
+        if (!time_once(device, l, repeats, &mean, err)) return false;
+        if (timing == 0 || mean.seconds < best->seconds) *best = mean;
     }
     return true;
 }
@@ -261,11 +261,11 @@ static bool time_channels(const settings *s, int64_t channels, const pm_workload
     bool ok = is_sound(&p);
     for (size_t i = 0; ok && i < count; i++) {
         pm_profile mean;
-        bool same_bits, *repeats = s->attention.text ? &same_bits : NULL;
+        bool same_bits, *compared = s->attention.text ? &same_bits : NULL;
         ok = load_workload(device, &workloads[i], s->tokens, err) &&
              time_layer(device, &l, s->repeats, &mean, err) &&
-             (!repeats || repeat_attention(&p, &l, repeats, err));
-        if (ok) pm_results_add_operators(results, workloads[i].name, &limits, &mean, repeats);
+             (!compared || repeat_attention(&p, &l, compared, err));
+        if (ok) pm_results_add_operators(results, workloads[i].name, &limits, &mean, compared);
     }
     for (size_t i = 0; i < p.count; i++)
         device->kernels->release(device, PM_DEVICE_MEMORY, p.arrays[i]);
@@ -296,8 +296,8 @@ static bool parse_attention(settings *s, pm_error *err) {
 static bool run(settings *s, pm_error *err) {
     const pm_workload_size size = {.steps = 1, .batch_tokens = s->tokens};
     pm_workload workloads[4] = {0};
-    const size_t count =
-        s->arch == PM_ARCH_MAMBA2 ? 4 : 3; // short documents waste the SSD's chunks
+    // The last is for Mamba-2 alone: short documents waste the SSD's chunks.
+    const size_t count = s->arch == PM_ARCH_MAMBA2 ? 4 : 3;
     pm_machine machine = {0};
     bool ok = (s->attention.text ? parse_attention(s, err) : parse_channels(&s->channels, err)) &&
               pm_workload_of_mix(PM_MIX_DENSE, size, &workloads[0], err) &&

@@ -3,7 +3,6 @@
 
 #include <stdio.h>
 
-#include "common/memory.h"
 #include "common/progress.h"
 #include "tools/bench/lists.h"
 

@@ -5,6 +5,7 @@
 #include "tools/bench/results.h"
 #include "train/hub/choice.h"
 #include "train/hub/peft/names.h"
+#include "train/run/options.h"
 
 #define MOST_STEP_TOKENS (INT64_C(1) << 30)
 enum { MOST_WORKLOADS = 2 * PM_MAX_LIST_ITEMS + 1 };
@@ -90,7 +91,7 @@ static bool add_lora(const suite *s, pm_model *model, pm_error *err) {
 static bool find_trial(const suite *s, size_t index, pm_trial *trial, pm_error *err) {
     *trial = (pm_trial){.memory_limit_bytes = s->memory_limit_bytes,
                         .breakdown = !s->no_breakdown,
-                        .bf16_moments = s->moments == 1};
+                        .bf16_moments = s->moments == PM_MOMENTS_BF16};
     trial->precision = (pm_precision)s->precisions.items[next_digit(&index, s->precisions.count)];
     trial->head_tokens = s->head_tokens.items[next_digit(&index, s->head_tokens.count)];
     trial->micro_tokens = s->micro_tokens.items[next_digit(&index, s->micro_tokens.count)];
@@ -136,7 +137,6 @@ static bool run_suite(suite *s, pm_error *err) {
 }
 
 int pm_bench_steps(int argc, char **argv) {
-    static const char *const moments[] = {"fp32", "bf16", NULL};
     suite s = {.modes = {.text = "packed"},
                .micro_tokens = {.text = "0"},
                .head_tokens = {.text = "0"},
@@ -158,7 +158,7 @@ int pm_bench_steps(int argc, char **argv) {
         {"lora-targets", PM_OPTION_TEXT, &s.lora_targets, "NAME,...",
          .help = "The matrices that get adapters (default: all large projections)."},
         {"moments", PM_OPTION_CHOICE, &s.moments, .help = "AdamW's state (default: fp32).",
-         .choices = moments},
+         .choices = pm_moments_choices},
         {"precision", PM_OPTION_TEXT, &s.precisions.text, "LIST",
          .help = "Of bf16 and fp8, for the large products (default: bf16)."},
         {"mix", PM_OPTION_TEXT, &s.mixes.text, "LIST",

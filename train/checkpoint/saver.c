@@ -199,7 +199,7 @@ bool pm_saver_save(pm_saver *saver, const pm_save *save, pm_error *err) {
 
     saver->save = *save;
     saver->content.position = save->position;
-    // Reading the engine is collective, so rank 0 cannot do it piece by piece on its own.
+    // Reading the engine is collective, so rank 0 cannot do it in portions on its own.
     bool alone = pm_ranks_count(saver->options.ranks) == 1;
     if (alone && !save->training_goes_on) return write_from_engine(saver, err);
     if (!reserve(saver, buffers)) {

@@ -11,13 +11,13 @@
 #include "common/memory.h"
 #include "train/hub/formats/safetensors.h"
 
-// A piece stays in the processor's cache between being copied, checked and passed on.
-enum { PIECE_NUMBERS = 1 << 19, PIECE_BYTES = PIECE_NUMBERS * sizeof(float) };
+// A portion stays in the processor's cache between being copied, checked and passed on.
+enum { PORTION_NUMBERS = 1 << 19, PORTION_BYTES = PORTION_NUMBERS * sizeof(float) };
 
 typedef struct {
-    float values[PIECE_NUMBERS];
-    uint16_t halves[PIECE_NUMBERS];
-} piece;
+    float values[PORTION_NUMBERS];
+    uint16_t halves[PORTION_NUMBERS];
+} portion;
 
 static XXH3_state_t *start_hash(pm_error *err) {
     XXH3_state_t *hash = XXH3_createState();
@@ -32,9 +32,9 @@ static int64_t row_numbers(const pm_tensor *tensor) {
     return tensor->count / tensor->spec.shape[0];
 }
 
-// No row is longer than a piece; see PM_MOST_CHANNELS.
-static int64_t piece_rows(const pm_tensor *tensor, int64_t first_row) {
-    return PM_MIN(tensor->spec.shape[0] - first_row, PIECE_NUMBERS / row_numbers(tensor));
+// No row is longer than a portion; see PM_MOST_CHANNELS.
+static int64_t portion_rows(const pm_tensor *tensor, int64_t first_row) {
+    return PM_MIN(tensor->spec.shape[0] - first_row, PORTION_NUMBERS / row_numbers(tensor));
 }
 
 typedef struct {
@@ -43,7 +43,7 @@ typedef struct {
     pm_number_type type;
     pm_output *output;
     XXH3_state_t *hash;
-    piece *piece;
+    portion *portion;
 } saver;
 
 static bool emit(saver *save, const void *bytes, size_t size, pm_error *err) {
@@ -52,9 +52,9 @@ static bool emit(saver *save, const void *bytes, size_t size, pm_error *err) {
 }
 
 static bool save_tensor(saver *save, const pm_tensor *tensor, const char *name, pm_error *err) {
-    float *values = save->piece->values;
-    void *stored = save->type == PM_FP32 ? (void *)values : save->piece->halves;
-    for (int64_t row = 0, rows; (rows = piece_rows(tensor, row)) > 0; row += rows) {
+    float *values = save->portion->values;
+    void *stored = save->type == PM_FP32 ? (void *)values : save->portion->halves;
+    for (int64_t row = 0, rows; (rows = portion_rows(tensor, row)) > 0; row += rows) {
         const size_t count = (size_t)(rows * row_numbers(tensor));
         if (!save->from.read(save->from.context, tensor, row, rows, values, err)) return false;
         if (stored != values) pm_narrow_numbers(save->type, values, count, stored);
@@ -71,8 +71,8 @@ bool pm_save_rows(const char *path, const pm_manifest *manifest, pm_row_source f
     bool ok = false;
     pm_buffer head = {0};
     saver save = {.path = path, .from = from, .type = type};
-    save.piece = pm_allocate(1, sizeof *save.piece, err);
-    save.hash = save.piece ? start_hash(err) : NULL;
+    save.portion = pm_allocate(1, sizeof *save.portion, err);
+    save.hash = save.portion ? start_hash(err) : NULL;
     if (!save.hash || !pm_safetensors_head(manifest->tensors, manifest->count, type, &head, err))
         goto done;
     save.output = pm_output_open(path, err);
@@ -85,7 +85,7 @@ bool pm_save_rows(const char *path, const pm_manifest *manifest, pm_row_source f
 done:
     pm_output_close(save.output);
     XXH3_freeState(save.hash);
-    free(save.piece);
+    free(save.portion);
     pm_buffer_free(&head);
     return ok;
 }
@@ -111,11 +111,11 @@ bool pm_save_flat(const char *path, const pm_model *model, pm_flat from, pm_numb
 }
 
 bool pm_fill_flat(const pm_manifest *manifest, pm_row_source from, pm_flat to, pm_error *err) {
-    float *passing = pm_allocate(PIECE_NUMBERS, sizeof *passing, err);
+    float *passing = pm_allocate(PORTION_NUMBERS, sizeof *passing, err);
     bool ok = passing != NULL;
     for (size_t i = 0; ok && i < manifest->count; i++) {
         const pm_tensor *tensor = &manifest->in_model[i];
-        for (int64_t row = 0, rows; ok && (rows = piece_rows(tensor, row)) > 0; row += rows) {
+        for (int64_t row = 0, rows; ok && (rows = portion_rows(tensor, row)) > 0; row += rows) {
             const int64_t offset = tensor->offset + row * row_numbers(tensor);
             float *values = to.host ? to.host + offset : passing;
             ok = from.read(from.context, tensor, row, rows, values, err) &&
@@ -156,10 +156,10 @@ bool pm_load_flat(const char *path, const pm_model *model, pm_flat to, pm_error 
 static bool hash_file(int descriptor, const char *path, XXH3_state_t *hash, pm_error *err) {
     struct stat status;
     if (fstat(descriptor, &status) != 0) return pm_fail_errno(err, "%s: cannot read", path);
-    char *bytes = pm_allocate(PIECE_BYTES, 1, err);
+    char *bytes = pm_allocate(PORTION_BYTES, 1, err);
     bool ok = bytes != NULL;
-    for (int64_t offset = 0; ok && offset < status.st_size; offset += PIECE_BYTES) {
-        size_t size = (size_t)PM_MIN(status.st_size - offset, PIECE_BYTES);
+    for (int64_t offset = 0; ok && offset < status.st_size; offset += PORTION_BYTES) {
+        size_t size = (size_t)PM_MIN(status.st_size - offset, PORTION_BYTES);
         ok = pm_read_at(descriptor, path, offset, bytes, size, err);
         if (ok) XXH3_64bits_update(hash, bytes, size);
     }

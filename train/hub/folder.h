@@ -27,8 +27,7 @@ typedef struct {
     pm_model model;
     // `json` is NULL if the folder has no tokenizer.json, and `vocab_size` is config.json's.
     pm_tokenizer_record tokenizer;
-    bool
-        ours; // saved by pm_save_model: the start and end tokens are those that it was trained with
+    bool ours;     // saved by pm_save_model, so it was trained with these start and end tokens
     bool original; // in the state-spaces format
     pm_tensor_index tensors;
     pm_manifest manifest;                        // which they match

@@ -109,9 +109,9 @@ static pm_matmul gradient_in_precision(const pm_linear *linear, pm_matmul produc
 typedef struct {
     pm_rows rows;
     bool fp32, accumulate;
-} target;
+} destination;
 
-static pm_matmul forward_product(const pm_linear *linear, target y) {
+static pm_matmul forward_product(const pm_linear *linear, destination y) {
     const pm_weight *w = linear->weight;
     return (pm_matmul){.name = w->names.forward,
                        .m = linear->tokens,
@@ -126,9 +126,9 @@ static pm_matmul forward_product(const pm_linear *linear, target y) {
                        .scale = linear->scale};
 }
 
-static void adapter_forward(const pm_linear *linear, target y) {
+static void adapter_forward(const pm_linear *linear, destination y) {
     const pm_linear down = down_of(linear), up = up_of(linear);
-    pm_matmul to_rank = forward_product(&down, (target){.rows = up.x});
+    pm_matmul to_rank = forward_product(&down, (destination){.rows = up.x});
     to_rank.scale = linear->weight->adapter->scale;
     run(linear, to_rank);
     run(linear, forward_product(&up, y));
@@ -136,7 +136,7 @@ static void adapter_forward(const pm_linear *linear, target y) {
 
 // The adapter goes first, here and in backward. The large product then adds to its result for
 // almost nothing, and the sum is rounded once at its own size.
-static void forward(const pm_linear *linear, target y) {
+static void forward(const pm_linear *linear, destination y) {
     if (linear->weight->adapter) {
         adapter_forward(linear, y);
         y.accumulate = true;
@@ -145,11 +145,11 @@ static void forward(const pm_linear *linear, target y) {
 }
 
 void pm_linear_forward(const pm_linear *linear, pm_rows y) {
-    forward(linear, (target){.rows = y});
+    forward(linear, (destination){.rows = y});
 }
 
 void pm_linear_forward_fp32(const pm_linear *linear, pm_rows y) {
-    forward(linear, (target){y, .fp32 = true});
+    forward(linear, (destination){y, .fp32 = true});
 }
 
 void pm_linear_into_residual(const pm_linear *linear, const pm_block *block) {
@@ -159,16 +159,16 @@ void pm_linear_into_residual(const pm_linear *linear, const pm_block *block) {
     if (block->output.data)
         pm_linear_forward(linear, pm_rows_at(pass->device, block->output, linear->first, 0));
     else
-        forward(linear, (target){{pass->residual + linear->first * width, width}, true, true});
+        forward(linear, (destination){{pass->residual + linear->first * width, width}, true, true});
 }
 
 const pm_matmul *pm_linear_after_operator(const pm_linear *linear, pm_rows y, pm_matmul *product) {
-    *product = forward_product(linear, (target){.rows = y});
+    *product = forward_product(linear, (destination){.rows = y});
     return product;
 }
 
 void pm_linear_complete(const pm_linear *linear, pm_rows y) {
-    if (linear->weight->adapter) adapter_forward(linear, (target){y, .accumulate = true});
+    if (linear->weight->adapter) adapter_forward(linear, (destination){y, .accumulate = true});
 }
 
 const pm_matmul *pm_linear_before_operator(const pm_linear *linear, pm_rows y, pm_matmul *product) {

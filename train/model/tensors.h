@@ -110,8 +110,8 @@ pm_model_totals pm_model_totals_of(const pm_model *model);
 int64_t pm_model_parameters(const pm_model *model);
 int64_t pm_model_flat_count(const pm_model *model);    // all zones
 int64_t pm_model_trained_count(const pm_model *model); // the first
-double
-pm_model_token_flops(const pm_model *model); // of the weights' products, forward and backward
+// Of the weights' products, forward and backward.
+double pm_model_token_flops(const pm_model *model);
 
 // Adapters of this rank on every large matrix.
 pm_lora pm_default_lora(const pm_model *model, int64_t rank);

@@ -1,7 +1,6 @@
 #include "train/run/journal.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "common/files.h"

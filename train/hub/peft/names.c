@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/memory.h"
 #include "common/progress.h"
 #include "train/hub/families/family.h"
 
