@@ -45,9 +45,9 @@ typedef struct pm_generator pm_generator;
 // prompt must outlive it.
 pm_generator *pm_generator_open(const pm_generate_options *options, const pm_prompt *prompt,
                                 int64_t prompt_tokens, pm_error *err);
-void pm_generator_close(pm_generator *run); // takes NULL
+void pm_generator_close(pm_generator *self); // takes NULL
 
 // Continues the prompt's present tokens. If they begin with all that the model has read and
 // written so far, it reads only the rest; else it starts again from a clear state.
-bool pm_generate(pm_generator *run, const pm_listener *listener, pm_generation *result,
+bool pm_generate(pm_generator *self, const pm_listener *listener, pm_generation *result,
                  pm_error *err);
