@@ -112,18 +112,18 @@ pm_limits pm_layer_limits(const packmamba_layer *layer, int64_t tokens) {
     return limits;
 }
 
-void pm_layer_place(const packmamba_layer *layer, int64_t tokens, bool training, pm_arena *saved,
-                    pm_arena *scratch, pm_block *block) {
+void pm_layer_place(const packmamba_layer *layer, int64_t tokens, bool training, pm_carver *saved,
+                    pm_carver *scratch, pm_block *block) {
     const pm_device *device = layer->device;
     const pm_limits limits = pm_layer_limits(layer, tokens);
     const pm_array_specs arrays = layer->kind->arrays(&layer->model, device, tokens);
-    pm_arena_take(scratch, (int64_t)device->kernels->scratch_bytes(device, &limits));
+    pm_carve(scratch, (int64_t)device->kernels->scratch_bytes(device, &limits));
     for (int i = 0; i < PM_BLOCK_ARRAYS; i++) {
         const pm_array_spec *array = &arrays.each[i];
         if (!training && array->use != PM_ACTIVATION) continue;
         const bool kept =
             training && array->use != PM_TEMPORARY && array->shared_from > PM_RECOMPUTE_NONE;
-        block->arrays[i] = pm_arena_take(kept ? saved : scratch, array->bytes);
+        block->arrays[i] = pm_carve(kept ? saved : scratch, array->bytes);
     }
 }
 
@@ -131,7 +131,7 @@ bool packmamba_sizes_for(const packmamba_layer *layer, int64_t tokens, packmamba
                          packmamba_error *error) {
     pm_error err;
     if (!pm_layer_report(pm_layer_check_tokens(tokens, &err), &err, error)) return false;
-    pm_arena saved = {0}, inference = {0}, training = {0};
+    pm_carver saved = {0}, inference = {0}, training = {0};
     pm_block unused;
     pm_layer_place(layer, tokens, false, &saved, &inference, &unused);
     pm_layer_place(layer, tokens, true, &saved, &training, &unused);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "library/packmamba.h"
-#include "train/model/arena.h"
 #include "train/model/block.h"
+#include "train/model/carver.h"
 
 struct packmamba_layer {
     pm_device *device;
@@ -23,5 +23,5 @@ pm_limits pm_layer_limits(const packmamba_layer *layer, int64_t tokens);
 
 // Gives the block its arrays. The device's own scratch comes first in `scratch`, and only training
 // takes from `saved`.
-void pm_layer_place(const packmamba_layer *layer, int64_t tokens, bool training, pm_arena *saved,
-                    pm_arena *scratch, pm_block *block);
+void pm_layer_place(const packmamba_layer *layer, int64_t tokens, bool training, pm_carver *saved,
+                    pm_carver *scratch, pm_block *block);

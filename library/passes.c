@@ -101,7 +101,7 @@ static bool start(packmamba_layer *layer, const packmamba_call *call, trip *t, p
         !device->kernels->prepare(device, &limits, call->scratch, err))
         return false;
     device->kernels->load_batch(device, &t->pass.batch);
-    pm_arena saved = {.memory = call->saved}, scratch = {.memory = call->scratch};
+    pm_carver saved = {.memory = call->saved}, scratch = {.memory = call->scratch};
     pm_layer_place(layer, call->tokens, call->saved != NULL, &saved, &scratch, &t->block);
     for (int i = 0; i < layer->tensor_count; i++) {
         t->block.weights[i] = pm_weight_of(&layer->tensors[i], (void *)call->weights[i]);

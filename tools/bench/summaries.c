@@ -8,7 +8,7 @@
 #include "common/memory.h"
 #include "tools/bench/machine.h"
 #include "train/engine/buffers.h"
-#include "train/model/arena.h"
+#include "train/model/carver.h"
 #include "train/model/linear.h"
 #include "train/model/state.h"
 
@@ -19,11 +19,11 @@ typedef struct {
     pm_block block;
     pm_flow states, state_gradients;
     pm_rows d_out, d_normed;
-    pm_arena arena;
+    pm_carver carver;
 } rig;
 
 static float *take_floats(rig *r, int64_t count) {
-    return pm_arena_take(&r->arena, count * (int64_t)sizeof(float));
+    return pm_carve(&r->carver, count * (int64_t)sizeof(float));
 }
 
 static void take_block(rig *r, const pm_block_kind *kind) {
@@ -37,14 +37,14 @@ static void take_block(rig *r, const pm_block_kind *kind) {
     }
     const pm_array_specs arrays = kind->arrays(pass->model, pass->device, pass->batch.tokens);
     for (int i = 0; i < PM_BLOCK_ARRAYS; i++)
-        r->block.arrays[i] = pm_arena_take(&r->arena, arrays.each[i].bytes);
+        r->block.arrays[i] = pm_carve(&r->carver, arrays.each[i].bytes);
 }
 
 static void lay_out(rig *r, int kind) {
     const pm_model *model = r->pass.model;
     const pm_state_spec state = pm_block_state(model, kind);
     const int64_t values = r->pass.batch.tokens * model->width;
-    r->arena.used_bytes = 0;
+    r->carver.used_bytes = 0;
     take_block(r, model->kinds[kind]);
     pm_rows *const rows[] = {&r->block.normed, &r->d_out, &r->d_normed};
     for (size_t i = 0; i < PM_COUNT(rows); i++)
@@ -66,7 +66,7 @@ static void swap_nothing(pm_links *links, const float *sent, int to, float *rece
 static bool profile_block(const rig *r, const pm_block_kind *kind, pm_profile *profile,
                           pm_error *err) {
     pm_device *device = r->pass.device;
-    device->kernels->zero(device, r->arena.memory, (size_t)r->arena.used_bytes);
+    device->kernels->zero(device, r->carver.memory, (size_t)r->carver.used_bytes);
     device->kernels->load_batch(device, &r->pass.batch);
     for (int repeat = 0; repeat <= REPEATS; repeat++) {
         pm_deferred never_run = {0};
@@ -86,9 +86,9 @@ static bool add_kind(pm_device *device, const pm_model *model, int kind, pm_batc
                       .relay = {.count = 2, .links = &links}},
              .block.redo = PM_RECOMPUTE_NONE};
     lay_out(&r, kind);
-    r.arena.memory =
-        device->kernels->allocate(device, PM_DEVICE_MEMORY, (size_t)r.arena.used_bytes, err);
-    if (!r.arena.memory) return false;
+    r.carver.memory =
+        device->kernels->allocate(device, PM_DEVICE_MEMORY, (size_t)r.carver.used_bytes, err);
+    if (!r.carver.memory) return false;
     lay_out(&r, kind);
     pm_profile profile;
     const bool ok = profile_block(&r, model->kinds[kind], &profile, err);
@@ -96,7 +96,7 @@ static bool add_kind(pm_device *device, const pm_model *model, int kind, pm_batc
     for (size_t i = 0; ok && i < profile.count; i++)
         if (strstr(profile.rows[i].name, "_summary"))
             *seconds += blocks * profile.rows[i].seconds / REPEATS / (double)batch.tokens;
-    device->kernels->release(device, PM_DEVICE_MEMORY, r.arena.memory);
+    device->kernels->release(device, PM_DEVICE_MEMORY, r.carver.memory);
     return ok;
 }
 

@@ -2,7 +2,7 @@
 
 #include "common/memory.h"
 #include "train/engine/shards.h"
-#include "train/model/arena.h"
+#include "train/model/carver.h"
 #include "train/model/state.h"
 
 enum { FLOAT_BYTES = sizeof(float), MOST_HEAD_TOKENS = 16384, MIB = 1 << 20 };
@@ -57,13 +57,13 @@ typedef struct {
     pm_shards shards;
     pm_array_specs arrays[PM_MOST_KINDS];
     fp8_weights fp8[PM_MOST_KINDS];
-    pm_arena arena;
+    pm_carver carver;
     pm_stage *stages; // NULL while only counting
     pm_stage counted; // then stands for them all
 } table;
 
 static void *take(table *t, int64_t bytes) {
-    return pm_arena_take(&t->arena, bytes);
+    return pm_carve(&t->carver, bytes);
 }
 
 static pm_stage *stage_at(table *t, int64_t index) {
@@ -216,18 +216,18 @@ static home home_of(const table *t, const pm_array_spec *array) {
 
 // Kept arrays follow each other. In the other homes every block starts at the same place.
 static void take_arrays(table *t, home where) {
-    const int64_t start = t->arena.used_bytes;
+    const int64_t start = t->carver.used_bytes;
     int64_t end = start;
     for (int64_t index = 0; index < pm_model_blocks(t->model); index++) {
         const pm_array_spec *arrays = t->arrays[pm_model_kind_at(t->model, index)].each;
-        if (where != KEPT) t->arena.used_bytes = start;
+        if (where != KEPT) t->carver.used_bytes = start;
         for (int i = 0; i < PM_BLOCK_ARRAYS; i++)
             if (home_of(t, &arrays[i]) == where)
                 stage_at(t, index)->block.arrays[i] = take(t, arrays[i].bytes);
         if (where == OVER_LOGITS) take_fp8_inside(t, index);
-        end = PM_MAX(end, t->arena.used_bytes);
+        end = PM_MAX(end, t->carver.used_bytes);
     }
-    t->arena.used_bytes = end;
+    t->carver.used_bytes = end;
 }
 
 // Depends only on what a plan records, since the head's chunks set the order of its sums.
@@ -239,18 +239,18 @@ static int64_t logits_budget_bytes(const table *t) {
 }
 
 static void take_temporaries(table *t, pm_buffers *b) {
-    const int64_t start = t->arena.used_bytes;
+    const int64_t start = t->carver.used_bytes;
     take_arrays(t, OVER_LOGITS);
-    const int64_t end = t->arena.used_bytes;
+    const int64_t end = t->carver.used_bytes;
 
     const int64_t row_bytes = pm_logits_pitch(t->model) * (int64_t)t->device->activation_bytes;
     const int64_t rows = PM_MAX(logits_budget_bytes(t), end - start) / row_bytes;
     const int64_t chosen = PM_MIN(PM_MAX(rows / 128 * 128, 16), MOST_HEAD_TOKENS);
     b->head_tokens = PM_MIN(t->head_tokens > 0 ? t->head_tokens : chosen, t->tokens);
-    t->arena.used_bytes = start;
+    t->carver.used_bytes = start;
     b->logits = take(t, PM_MAX(b->head_tokens, 2) * row_bytes); // two rows hold one in fp32
-    t->arena.used_bytes = PM_MAX(t->arena.used_bytes, end);
-    b->logits_floats = (t->arena.used_bytes - start) / FLOAT_BYTES;
+    t->carver.used_bytes = PM_MAX(t->carver.used_bytes, end);
+    b->logits_floats = (t->carver.used_bytes - start) / FLOAT_BYTES;
 
     b->losses = take(t, t->tokens * FLOAT_BYTES);
     b->hits = take(t, t->tokens * FLOAT_BYTES);
@@ -302,7 +302,7 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
                .moment_bytes = pm_moment_bytes(options),
                .recompute = plan->recompute,
                .shards = pm_shards_of(model, options->ranks),
-               .arena.memory = memory,
+               .carver.memory = memory,
                .stages = stages};
     for (int kind = 0; kind < model->kind_count; kind++) {
         t.arrays[kind] = arrays_of(&t, kind);
@@ -312,12 +312,12 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
     pm_buffers b = {0};
 
     take_parameters(&t, &b);
-    plan->parameter_bytes = t.arena.used_bytes;
+    plan->parameter_bytes = t.carver.used_bytes;
 
     take_optimizer(&t, &b);
-    plan->optimizer_bytes = t.arena.used_bytes - plan->parameter_bytes;
+    plan->optimizer_bytes = t.carver.used_bytes - plan->parameter_bytes;
 
-    const int64_t activations_start = t.arena.used_bytes;
+    const int64_t activations_start = t.carver.used_bytes;
     take_norms(&t, &b);
     take_adapters(&t);
     if (options->fp8 && t.training) take_fp8_outside(&t);
@@ -325,12 +325,12 @@ static pm_buffers lay_out(const pm_device *device, const pm_engine_options *opti
     take_arrays(&t, SHARED);
     take_temporaries(&t, &b);
     take_states(&t, &b);
-    plan->activation_bytes = t.arena.used_bytes - activations_start;
+    plan->activation_bytes = t.carver.used_bytes - activations_start;
 
     b.totals = take(&t, sizeof *b.totals);
     b.scratch = take(&t, (int64_t)device->kernels->scratch_bytes(device, &limits));
-    plan->scratch_bytes = t.arena.used_bytes - activations_start - plan->activation_bytes;
-    plan->device_bytes = t.arena.used_bytes + plan->context_bytes;
+    plan->scratch_bytes = t.carver.used_bytes - activations_start - plan->activation_bytes;
+    plan->device_bytes = t.carver.used_bytes + plan->context_bytes;
     return b;
 }
 
