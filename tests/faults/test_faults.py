@@ -49,7 +49,9 @@ class Unbroken:
 @pytest.fixture(scope="module")
 def pm(tmp_path_factory):
     """One folder for every run, since a report names the folder."""
-    return Commands(tmp_path_factory.mktemp("work"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("temporary")))  # for what kills leave
+        yield Commands(tmp_path_factory.mktemp("work"))
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +102,8 @@ def check_nothing_is_half_done(pm, run):
         elif name in run.before and not (
             run.stage.name == "start-over" and name != run.stage.own_file
         ):
-            assert name.startswith("run/") and any(folder.glob("run/checkpoints/*")), name
+            output = run.stage.output
+            assert name.startswith(output) and any(folder.glob(f"{output}checkpoints/*")), name
 
 
 def printed_alike(run, stdout):
