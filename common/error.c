@@ -6,12 +6,9 @@
 #include <string.h>
 
 #include "common/terminal.h"
+#include "common/utf8.h"
 
 enum { DRAFT_BYTES = 8192 };
-
-static bool continues_character(char byte) {
-    return ((unsigned char)byte & 0xC0) == 0x80;
-}
 
 // A message that does not fit loses its middle, since the cause and the way out come last.
 static void store_message(pm_error *err, const char *text) {
@@ -21,8 +18,8 @@ static void store_message(pm_error *err, const char *text) {
         return;
     }
     size_t head = sizeof err->message / 2 - 4, tail = size - head;
-    while (head > 0 && continues_character(text[head])) head--;
-    while (continues_character(text[tail])) tail++;
+    while (head > 0 && pm_continues_char((uint8_t)text[head])) head--;
+    while (pm_continues_char((uint8_t)text[tail])) tail++;
     snprintf(err->message, sizeof err->message, "%.*s...%s", (int)head, text, text + tail);
 }
 

@@ -1,8 +1,7 @@
 #include "common/json.h"
 
-#include <string.h>
-
 #include <errno.h>
+#include <string.h>
 
 #include "common/files.h"
 #include "common/utf8.h"
@@ -69,7 +68,7 @@ json_object *pm_json_parse(const char *text, size_t size, const char *place, pm_
         return NULL;
     }
     pm_view view = {size > 0 ? text : "", size};
-    if (PM_STARTS(view, "\xEF\xBB\xBF")) view = pm_view_from(view, 3);
+    if (PM_STARTS(view, PM_BYTE_ORDER_MARK)) view = pm_view_from(view, 3);
     parsed result = parse_once(view);
     if (check_parse(view, result, place, err)) return result.value;
     json_object_put(result.value);

@@ -79,7 +79,7 @@ pm_node *pm_node_member(pm_json_tree *tree, pm_node *object, pm_view key) {
     const pm_node *end = pm_node_after(object);
     for (pm_node *name = object + 1; name < end; name = pm_node_after(name + 1)) {
         pm_view text = pm_node_text(tree, name);
-        if (text.size == key.size && memcmp(text.data, key.data, key.size) == 0) found = name + 1;
+        if (pm_same_view(text, key)) found = name + 1;
     }
     if (found) found->used = true;
     return found;

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/memory.h"
+
 enum { MOST_LINKS = 40 }; // as in the kernel
 
 static const char *const footprint_suffixes[PM_FOOTPRINT_FILES] = {"",
@@ -21,7 +23,7 @@ static const char *const footprint_suffixes[PM_FOOTPRINT_FILES] = {"",
 
 static int descriptor_spelled(const char *path) {
     static const char *const folders[] = {"/proc/self/fd/", "/dev/fd/"};
-    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
+    for (size_t i = 0; i < PM_COUNT(folders); i++) {
         size_t length = strlen(folders[i]);
         if (strncmp(path, folders[i], length) != 0) continue;
         char *end;

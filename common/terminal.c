@@ -16,15 +16,18 @@ enum { LINE_BYTES = 4096 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown;
 
-bool pm_terminal_can_redraw(void) {
+static bool takes_escapes(int descriptor) {
     const char *kind = getenv("TERM");
-    return isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
+    return isatty(descriptor) && !(kind && strcmp(kind, "dumb") == 0);
 }
 
-// Terminals obey the C1 codes too, both in UTF-8 and as bare bytes.
-static bool is_control(const uint8_t *bytes, size_t size) {
-    if (size > 1) return bytes[0] == 0xC2 && bytes[1] < 0xA0;
-    return bytes[0] < ' ' || (bytes[0] >= 0x7F && bytes[0] < 0xA0);
+bool pm_output_has_colour(void) {
+    const char *refusal = getenv("NO_COLOR");
+    return takes_escapes(STDOUT_FILENO) && !(refusal && *refusal);
+}
+
+bool pm_terminal_can_redraw(void) {
+    return takes_escapes(STDERR_FILENO);
 }
 
 // Fills `shown` with as much of `text` as fits, and returns the rest.
@@ -37,7 +40,9 @@ static const char *escape(const char *text, const char *kept, char *shown, size_
         if (*bytes >= 0x80 &&
             pm_valid_char_prefix(bytes, strnlen(text, LONGEST_CHAR), &size) < size)
             size = 1;
-        const bool hidden = is_control(bytes, size) && !strchr(kept, *text);
+        // Terminals obey the C1 codes both in UTF-8 and as bare bytes.
+        const uint32_t code = size > 1 ? pm_read_char(bytes).code : *bytes;
+        const bool hidden = pm_is_control(code) && !strchr(kept, *text);
         for (size_t i = 0; i < size; i++)
             shown += snprintf(shown, (size_t)(end - shown), hidden ? "\\x%02x" : "%c", bytes[i]);
         text += size;

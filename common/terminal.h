@@ -15,6 +15,9 @@ pm_shown_name pm_show_name(const char *name);
 // For a summary of any length. Its newlines and tabs stay.
 void pm_terminal_write(FILE *stream, const char *text);
 
+// Whether standard output is a terminal that takes colours, and NO_COLOR is not set.
+bool pm_output_has_colour(void);
+
 // ---- The one writer of messages on stderr, for use inside common/; commands use pm_note and
 // pm_progress. Lines from several threads never mix.
 

@@ -57,13 +57,14 @@ void pm_copy_chat_template(pm_json_writer *writer, json_object *config) {
     pm_json_close_array(writer);
 }
 
-static json_object *parse_config(const char *text, pm_error *err) {
+json_object *pm_parse_tokenizer_config(const char *text, pm_error *err) {
     pm_view json = pm_view_of(text ? text : "{}");
     return pm_json_parse(json.data, json.size, "tokenizer_config.json", err);
 }
 
 char *pm_merge_tokenizer_configs(const char *first, const char *second, pm_error *err) {
-    json_object *kept = parse_config(first, err), *other = kept ? parse_config(second, err) : NULL;
+    json_object *kept = pm_parse_tokenizer_config(first, err),
+                *other = kept ? pm_parse_tokenizer_config(second, err) : NULL;
     char *merged = NULL;
     if (other) {
         pm_json_writer writer = {0};

@@ -9,6 +9,9 @@
 // config.json's model type may stand. Each file may be missing.
 char *pm_read_tokenizer_config(const char *folder, pm_error *err);
 
+// NULL stands for an empty one. Release with json_object_put.
+json_object *pm_parse_tokenizer_config(const char *text, pm_error *err);
+
 // A configuration gives a token as its spelling, or as an object with that as its content.
 const char *pm_configured_token(json_object *config, const char *key); // NULL if it has none
 

@@ -4,6 +4,8 @@
 #include "common/memory.h"
 #include "common/view.h"
 
+#define PM_BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 typedef struct {
     uint32_t code, size;
 } pm_char;
@@ -21,6 +23,11 @@ static inline pm_char pm_read_char(const uint8_t *text) {
 
 static inline bool pm_continues_char(uint8_t byte) {
     return (byte & 0xC0) == 0x80;
+}
+
+// C0, DEL and C1: what a terminal may obey.
+static inline bool pm_is_control(uint32_t code) {
+    return code < ' ' || (code >= 0x7F && code < 0xA0);
 }
 
 // Where the character before `position` starts.

@@ -22,3 +22,11 @@ static inline pm_view pm_view_from(pm_view view, size_t start) {
 static inline pm_view pm_view_of(const char *text) {
     return (pm_view){text, strlen(text)};
 }
+
+static inline bool pm_same_view(pm_view a, pm_view b) {
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+static inline bool pm_view_is(pm_view view, const char *text) {
+    return pm_same_view(view, pm_view_of(text));
+}

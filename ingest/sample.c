@@ -1,5 +1,6 @@
 #include "ingest/sample.h"
 
+#include "common/terminal.h"
 #include "ingest/documents/display.h"
 #include "schema/corpus.h"
 

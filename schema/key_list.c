@@ -33,21 +33,17 @@ static bool find(pm_key_list *list, pm_view name) {
     return false;
 }
 
-static bool is_control(uint32_t code) {
-    return code < ' ' || (code >= 0x7F && code < 0xA0);
-}
-
 static pm_view make_printable(pm_view name, char shown[PM_KEY_NAME_BYTES]) {
     size_t size = 0;
     while (name.size > 0) {
         const uint8_t *bytes = (const uint8_t *)name.data;
         size_t whole = 0, valid = pm_valid_char_prefix(bytes, name.size, &whole);
-        pm_view piece = {name.data, valid};
-        if (valid < whole || valid == 0 || is_control(pm_read_char(bytes).code))
-            piece = pm_view_of("?");
-        if (size + piece.size > PM_KEY_NAME_BYTES) break;
-        memcpy(shown + size, piece.data, piece.size);
-        size += piece.size;
+        pm_view character = {name.data, valid};
+        if (valid < whole || valid == 0 || pm_is_control(pm_read_char(bytes).code))
+            character = pm_view_of("?");
+        if (size + character.size > PM_KEY_NAME_BYTES) break;
+        memcpy(shown + size, character.data, character.size);
+        size += character.size;
         name = pm_view_from(name, valid > 0 ? valid : 1);
     }
     return (pm_view){shown, size};

@@ -118,8 +118,7 @@ static bool try_out(pm_chat *chat, pm_error *err) {
 }
 
 static bool open_template(const pm_chat_options *options, pm_chat *chat, pm_error *err) {
-    const char *text = options->config_json ? options->config_json : "{}";
-    json_object *config = pm_json_parse(text, strlen(text), "tokenizer_config.json", err);
+    json_object *config = pm_parse_tokenizer_config(options->config_json, err);
     if (!config) return false;
     find_tokens(options->tokenizer, config, chat);
     bool ok = strcmp(options->choice, PM_CHAT_AUTO) == 0 ? open_own(config, chat, err)

@@ -1,8 +1,5 @@
 #include "ingest/documents/display.h"
 
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "common/utf8.h"
 
 enum { BRIEF_EDGE_BYTES = 80, BRIEF_TARGETS = 3 };
@@ -33,12 +30,6 @@ bool pm_visit_document_parts(const pm_shown_tokens *shown, pm_document_part_visi
     return ok;
 }
 
-bool pm_output_has_colour(void) {
-    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    return isatty(STDOUT_FILENO) && !(refusal && *refusal) &&
-           !(terminal && strcmp(terminal, "dumb") == 0);
-}
-
 const char *pm_display_legend(bool colour) {
     return colour ? GREEN "targets" PLAIN ", " REVERSED "special tokens" PLAIN
                   : "«targets», ⟦special tokens⟧";
@@ -61,7 +52,7 @@ static bool put_text(display *self, pm_view text, pm_error *err) {
         pm_char next = pm_read_char((const uint8_t *)text.data + at);
         if (next.code == '\n')
             ok = put(self, "↵\n  ", err);
-        else if ((next.code < ' ' && next.code != '\t') || (next.code >= 0x7F && next.code < 0xA0))
+        else if (pm_is_control(next.code) && next.code != '\t')
             ok = pm_buffer_printf(self->lines, err, "\\x%02x", next.code);
         else
             ok = pm_buffer_append(self->lines, text.data + at, next.size, err);

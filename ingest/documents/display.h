@@ -22,8 +22,6 @@ typedef bool pm_document_part_visitor(void *context, pm_document_part part, pm_e
 bool pm_visit_document_parts(const pm_shown_tokens *shown, pm_document_part_visitor *visit,
                              void *context, pm_error *err);
 
-// Whether standard output is a terminal that takes colours, and NO_COLOR is not set.
-bool pm_output_has_colour(void);
 const char *pm_display_legend(bool colour);
 
 // Appends lines for people, with control characters spelled out. `brief` shortens long parts, and

@@ -1,5 +1,7 @@
 #include "ingest/documents/ids.h"
 
+#include "ingest/records/fields.h"
+
 enum { IGNORED_LABEL = -100 };
 
 // What the companions say about a token.
@@ -145,33 +147,29 @@ static bool apply_lengths(id_row *row, pm_error *err) {
     return true;
 }
 
-// The names are those of pm_ids_companions. Padding is known before the boundaries are read.
-static const struct {
-    const char *name;
-    bool (*apply)(id_row *, pm_error *);
-} companions[] = {
-    {"labels", apply_labels},
-    {"loss_mask", apply_mask},
-    {"completion_mask", apply_mask},
-    {"assistant_masks", apply_mask},
-    {"attention_mask", apply_attention},
-    {"position_ids", apply_positions},
-    {"seq_idx", apply_indices},
-    {"seq_lengths", apply_lengths},
+static bool (*const appliers[PM_IDS_COMPANIONS])(id_row *, pm_error *) = {
+    [PM_IDS_LABELS] = apply_labels,
+    [PM_IDS_LOSS_MASK] = apply_mask,
+    [PM_IDS_COMPLETION_MASK] = apply_mask,
+    [PM_IDS_ASSISTANT_MASK] = apply_mask,
+    [PM_IDS_ATTENTION_MASK] = apply_attention,
+    [PM_IDS_POSITIONS] = apply_positions,
+    [PM_IDS_INDICES] = apply_indices,
+    [PM_IDS_LENGTHS] = apply_lengths,
 };
 
-static bool apply_companion(id_row *row, size_t which, pm_node *list, pm_error *err) {
-    bool one_per_id = companions[which].apply != apply_lengths;
+static bool apply_companion(id_row *row, pm_ids_companion which, pm_node *list, pm_error *err) {
+    bool one_per_id = which != PM_IDS_LENGTHS;
     // A lone index or length describes the whole row, and is a key like any other that is not used.
-    if (list->type == PM_NODE_NUMBER && (!one_per_id || companions[which].apply == apply_indices)) {
+    if (list->type == PM_NODE_NUMBER && (!one_per_id || which == PM_IDS_INDICES)) {
         list->used = false;
         return true;
     }
-    row->name = companions[which].name;
+    row->name = pm_ids_companion_names[which];
     row->items = list + 1;
     row->item_count = list->nodes - 1;
     if (list->type == PM_NODE_LIST && (!one_per_id || row->item_count == row->tokens->count))
-        return companions[which].apply(row, err);
+        return appliers[which](row, err);
     if (!one_per_id)
         return pm_fail_record(err, "\"%s\" is %s, not a list", row->name, pm_node_describe(list));
     return pm_fail_record(err, "\"%s\" is not a list as long as the ids (%zu)", row->name,
@@ -211,8 +209,8 @@ bool pm_read_ids(pm_json_tree *tree, pm_node *record, pm_node *list, int32_t voc
         !pm_reserve(&starts->data, &starts->capacity, tokens->count + 1, 1, err))
         return false;
     id_row row = {.tree = tree, .tokens = tokens, .marks = memset(mask->data, 0, tokens->count)};
-    for (size_t i = 0; record && i < PM_COUNT(companions); i++) {
-        pm_node *other = pm_node_member(tree, record, pm_view_of(companions[i].name));
+    for (pm_ids_companion i = 0; record && i < PM_IDS_COMPANIONS; i++) {
+        pm_node *other = pm_node_member(tree, record, pm_view_of(pm_ids_companion_names[i]));
         if (other && other->type != PM_NODE_NULL && !apply_companion(&row, i, other, err))
             return false;
     }

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "common/utf8.h"
 #include "ingest/records/fields.h"
 
 enum { LONGEST_NAME_SHOWN = 48, MOST_SHAPE_FIELDS = 3 };
@@ -23,10 +24,6 @@ static const char *const shapes[][MOST_SHAPE_FIELDS + 1] = {
     {"inputs", "targets"},
 };
 
-static bool is_named(pm_view name, const char *text) {
-    return name.size == strlen(text) && memcmp(name.data, text, name.size) == 0;
-}
-
 _Static_assert(PM_COUNT(shapes) * MOST_SHAPE_FIELDS <= 64, "each has a bit");
 
 // A bit for each place in `shapes` where the name stands.
@@ -34,7 +31,8 @@ static uint64_t places_of(pm_view name) {
     uint64_t places = 0;
     for (size_t shape = 0; shape < PM_COUNT(shapes); shape++) {
         for (size_t i = 0; shapes[shape][i]; i++)
-            places |= (uint64_t)is_named(name, shapes[shape][i]) << (shape * MOST_SHAPE_FIELDS + i);
+            places |= (uint64_t)pm_view_is(name, shapes[shape][i])
+                      << (shape * MOST_SHAPE_FIELDS + i);
     }
     return places;
 }
@@ -55,7 +53,7 @@ static bool suggest_shape(const pm_field_census *census, char *advice, size_t ro
 
 void pm_census_add(pm_field_census *census, pm_view name, size_t text_size) {
     size_t used = strlen(census->list), shown = PM_MIN(name.size, (size_t)LONGEST_NAME_SHOWN);
-    while (shown > 0 && shown < name.size && (name.data[shown] & 0xC0) == 0x80) shown--;
+    while (shown > 0 && shown < name.size && pm_continues_char((uint8_t)name.data[shown])) shown--;
     const char *comma = census->count++ > 0 ? ", " : "";
     if (used + LONGEST_NAME_SHOWN + 8 < sizeof census->list)
         (void)snprintf(census->list + used, sizeof census->list - used, "%s%.*s", comma, (int)shown,
@@ -63,7 +61,7 @@ void pm_census_add(pm_field_census *census, pm_view name, size_t text_size) {
     else if (strcmp(census->list + used - 5, ", ...") != 0)
         (void)snprintf(census->list + used, sizeof census->list - used, ", ...");
 
-    census->has_chat |= is_named(name, "messages") || is_named(name, "conversations");
+    census->has_chat |= pm_view_is(name, PM_MESSAGES_FIELD) || pm_view_is(name, PM_SHAREGPT_FIELD);
     census->usual_names |= places_of(name);
     bool other_case = name.size == census->wanted.size &&
                       strncasecmp(name.data, census->wanted.data, name.size) == 0;

@@ -88,8 +88,8 @@ static bool select_columns(pm_column_file *file, const pm_ingest_settings *setti
     if (settings->chat_style) return select_for_chat(file, settings, err);
     if (!pm_takes_ids(settings) || !select_column(file, PM_IDS_FIELD, PM_COLUMN_AS_VALUES))
         return select_wanted(file, settings, PM_COLUMN_AS_TEXT, err);
-    for (const char *const *name = pm_ids_companions; *name; name++)
-        select_column(file, *name, PM_COLUMN_AS_VALUES);
+    for (size_t i = 0; i < PM_IDS_COMPANIONS; i++)
+        select_column(file, pm_ids_companion_names[i], PM_COLUMN_AS_VALUES);
     return true;
 }
 

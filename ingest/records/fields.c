@@ -73,6 +73,13 @@ bool pm_find_field(pm_json_tree *tree, pm_node *record, const char *path, const 
     return follow(&(field_search){tree, path, option, values, err}, record, path);
 }
 
-const char *const pm_ids_companions[] = {"labels",          "loss_mask",      "completion_mask",
-                                         "assistant_masks", "attention_mask", "position_ids",
-                                         "seq_idx",         "seq_lengths",    NULL};
+const char *const pm_ids_companion_names[] = {
+    [PM_IDS_LABELS] = "labels",
+    [PM_IDS_LOSS_MASK] = "loss_mask",
+    [PM_IDS_COMPLETION_MASK] = "completion_mask",
+    [PM_IDS_ASSISTANT_MASK] = "assistant_masks",
+    [PM_IDS_ATTENTION_MASK] = "attention_mask",
+    [PM_IDS_POSITIONS] = "position_ids",
+    [PM_IDS_INDICES] = "seq_idx",
+    [PM_IDS_LENGTHS] = "seq_lengths",
+};

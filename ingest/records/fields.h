@@ -39,9 +39,20 @@ pm_field_census pm_take_census(pm_json_tree *tree, pm_node *object, pm_view want
 bool pm_fail_missing_field(const pm_field_census *census, const char *holder, const char *option,
                            pm_view path_before, pm_error *err);
 
-// The fields beside `input_ids` that say which tokens count and where documents begin; ends with
-// NULL.
-extern const char *const pm_ids_companions[];
+// The fields beside `input_ids` that say which tokens count and where documents begin. They are
+// applied in this order, so padding is known before the boundaries are read.
+typedef enum {
+    PM_IDS_LABELS,
+    PM_IDS_LOSS_MASK,
+    PM_IDS_COMPLETION_MASK,
+    PM_IDS_ASSISTANT_MASK,
+    PM_IDS_ATTENTION_MASK,
+    PM_IDS_POSITIONS,
+    PM_IDS_INDICES,
+    PM_IDS_LENGTHS,
+    PM_IDS_COMPANIONS,
+} pm_ids_companion;
+extern const char *const pm_ids_companion_names[PM_IDS_COMPANIONS];
 
 // Whether `input_ids` outranks a record's text: it does unless the user has named fields.
 static inline bool pm_takes_ids(const pm_ingest_settings *settings) {

@@ -19,7 +19,7 @@ typedef enum { NAME_DIFFERS, NAME_IS_CLOSE, NAME_IS_EXACT } likeness;
 
 static likeness compare_name(pm_view cell, const char *name) {
     size_t size = strlen(name);
-    if (cell.size == size && memcmp(cell.data, name, size) == 0) return NAME_IS_EXACT;
+    if (pm_view_is(cell, name)) return NAME_IS_EXACT;
     cell = trim(cell);
     return cell.size == size && strncasecmp(cell.data, name, size) == 0 ? NAME_IS_CLOSE
                                                                         : NAME_DIFFERS;

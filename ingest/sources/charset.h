@@ -3,6 +3,7 @@
 
 #include <iconv.h>
 
+#include "common/utf8.h"
 #include "ingest/sources/stream.h"
 
 // The encoding that a byte-order mark names; else `named`, which may be NULL; else the one that
@@ -31,8 +32,6 @@ typedef struct {
 } pm_newline_stream;
 
 pm_newline_stream pm_newline_stream_start(pm_stream *text, bool lone_cr_ends_line);
-
-#define PM_BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 // The bytes that byte-order marks take at the front; `cat` leaves them inside a file too.
 static inline size_t pm_mark_bytes(pm_view text) {

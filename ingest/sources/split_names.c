@@ -87,7 +87,7 @@ static pm_view declared_name(const char *path, const char *relative) {
         const char *dash = memrchr(name.data, '-', (size_t)(end - name.data));
         return dash ? (pm_view){dash + 1, (size_t)(end - dash - 1)} : (pm_view){name.data, 0};
     }
-    return (pm_view){name.data, folder.size == 4 && PM_STARTS(folder, "data") ? stem : 0};
+    return (pm_view){name.data, pm_view_is(folder, "data") ? stem : 0};
 }
 
 pm_split_name pm_split_of_file(const char *path, const char *relative) {

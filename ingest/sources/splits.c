@@ -19,10 +19,6 @@ static bool is_one_split(const pm_ingest_settings *settings) {
     return settings->split && strcmp(settings->split, "all") != 0;
 }
 
-static bool same_text(pm_view a, pm_view b) {
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-}
-
 static bool seems_data(const data_set *self, const pm_input *input) {
     return !input->stray && (self->settings->format != PM_FORMAT_AUTO || input->is_text ||
                              pm_name_says_data(pm_base_name(input->path)));
@@ -37,7 +33,7 @@ static pm_error list_names(const data_set *self, bool (*passes)(const pm_input *
         pm_view name = input->split.name;
         size_t known = 0, used = strlen(list.message);
         if (input->split.role == PM_ROLE_NONE || !passes(input)) continue;
-        while (known < count && !same_text(names[known], name)) known++;
+        while (known < count && !pm_same_view(names[known], name)) known++;
         if (known < count) continue;
         (void)snprintf(list.message + used, sizeof list.message - used, "%s%.*s",
                        count > 0 ? ", " : "", (int)name.size, name.data);
@@ -60,7 +56,7 @@ static bool is_in_split(const char *wanted, pm_split_role role, const char *rela
 }
 
 static bool is_declared_as(const pm_input *input, const char *name) {
-    return input->split.is_declared && same_text(input->split.name, pm_view_of(name));
+    return input->split.is_declared && pm_view_is(input->split.name, name);
 }
 
 static bool choose_split(const data_set *self, pm_error *err) {
@@ -183,7 +179,7 @@ static void note_several_places(const data_set *self) {
         if (input->split.role != PM_ROLE_TRAIN || !seems_data(self, input)) continue;
         pm_view place = place_of_split(input);
         if (!first.data) first = place;
-        if (same_text(first, place)) continue;
+        if (pm_same_view(first, place)) continue;
         pm_note("%s: reading the train splits of several folders, such as ./%.*s and ./%.*s "
                 "(--include picks one)",
                 self->folder, (int)first.size, first.data, (int)place.size, place.data);

@@ -7,6 +7,7 @@
 
 #include "common/files.h"
 #include "common/hub_cache.h"
+#include "common/outputs.h"
 #include "ingest/sources/names.h"
 #include "ingest/sources/patterns.h"
 #include "ingest/sources/splits.h"
@@ -60,7 +61,8 @@ static bool add_input(walk *self, const char *path, const struct stat *status, b
 }
 
 static bool is_side_file(const walk *self, const char *name) {
-    static const char *const suffixes[] = {".lock", ".partial", ".partial-journal"};
+    static const char *const suffixes[] = {PM_LOCK_SUFFIX, PM_PARTIAL_SUFFIX,
+                                           PM_PARTIAL_SUFFIX "-journal"};
     if (strncmp(name, self->output_name.data, self->output_name.size) != 0) return false;
     for (size_t i = 0; i < PM_COUNT(suffixes); i++) {
         if (strcmp(name + self->output_name.size, suffixes[i]) == 0) return true;

@@ -103,8 +103,7 @@ static bool fill_record(const pm_tokenizer *tokenizer, const pm_tokenizer_choice
 
 bool pm_tokenizer_describe(const pm_tokenizer *tokenizer, const pm_tokenizer_choices *choices,
                            pm_tokenizer_record *record, pm_error *err) {
-    const char *text = tokenizer->config_json;
-    json_object *config = pm_json_parse(text, strlen(text), "tokenizer_config.json", err);
+    json_object *config = pm_parse_tokenizer_config(tokenizer->config_json, err);
     if (!config) return pm_fail_at(err, "%s", tokenizer->name);
     bool ok = fill_record(tokenizer, choices, config, record, err);
     json_object_put(config);

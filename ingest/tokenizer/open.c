@@ -64,7 +64,7 @@ static bool starts_with(const pm_buffer *text, const char *prefix) {
 }
 
 static bool check_is_text(pm_buffer *text, pm_error *err) {
-    if (starts_with(text, "\xEF\xBB\xBF")) {
+    if (starts_with(text, PM_BYTE_ORDER_MARK)) {
         text->size -= 3;
         memmove(text->data, text->data + 3, text->size + 1);
     }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/json.h"
+#include "common/terminal.h"
 #include "ingest/documents/display.h"
 #include "schema/blobs.h"
 #include "tools/store/store.h"
