@@ -1,15 +1,13 @@
 #include "ingest/ingest.h"
 
-#include <libgen.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/files.h"
-#include "common/hub_cache.h"
 #include "ingest/recipe.h"
 #include "ingest/sample.h"
+#include "ingest/spare_inputs.h"
 #include "schema/store_files.h"
 
 typedef struct {
@@ -239,47 +237,6 @@ static bool prepare(job *self, pm_error *err) {
     return self->partial_path != NULL;
 }
 
-// A tokenizer is read with the settings that lie beside it.
-static bool spares_tokenizer(const pm_footprint *footprint, const char *name, pm_error *err) {
-    static const char *const files[] = {"tokenizer.json",          "tokenizer.json.zst",
-                                        "tokenizer_config.json",   "config.json",
-                                        "special_tokens_map.json", "chat_template.jinja"};
-    if (!name || strcmp(name, "bytes") == 0) return true;
-    char *found = pm_find_tokenizer_files(name, err);
-    bool ok = found && pm_footprint_spares(footprint, found, err);
-    const char *folder = ok && !pm_is_folder(found) ? dirname(found) : found;
-    for (size_t i = 0; ok && i < PM_COUNT(files); i++) {
-        char path[PATH_MAX + NAME_MAX];
-        (void)snprintf(path, sizeof path, "%s/%s", folder, files[i]);
-        ok = pm_footprint_spares(footprint, path, err);
-    }
-    free(found);
-    return ok;
-}
-
-static bool spares_inputs(const job *self, pm_error *err) {
-    pm_footprint footprint = pm_footprint_of(self->settings->output);
-    for (const pm_input *input = self->inputs.items, *end = input + self->inputs.count; input < end;
-         input++) {
-        const char *path = strcmp(input->path, "-") == 0 ? "/dev/stdin" : input->path;
-        if (!input->stray && !pm_footprint_spares(&footprint, path, err)) return false;
-    }
-    return spares_tokenizer(&footprint, self->settings->tokenizer, err) &&
-           pm_footprint_spares(&footprint, self->settings->chat_style, err);
-}
-
-bool pm_ingest_spares_inputs(const pm_ingest_settings *settings, const char *output,
-                             pm_error *err) {
-    pm_ingest_settings writing = *settings;
-    job self = {.settings = &writing};
-    writing.output = "/dev/null"; // the list of a folder leaves the output out
-    bool ok = pm_list_inputs(&writing, &self.inputs, err);
-    writing.output = output;
-    ok = ok && spares_inputs(&self, err);
-    pm_inputs_free(&self.inputs);
-    return ok;
-}
-
 bool pm_ingest(const pm_ingest_settings *settings, pm_ingest_outcome *outcome, pm_error *err) {
     char destination[PATH_MAX];
     pm_ingest_settings followed = *settings;
@@ -288,7 +245,7 @@ bool pm_ingest(const pm_ingest_settings *settings, pm_ingest_outcome *outcome, p
     double started = pm_seconds();
     *outcome = (pm_ingest_outcome){0};
     bool ok = pm_store_destination(settings->output, destination, err) && prepare(&self, err) &&
-              spares_inputs(&self, err) &&
+              pm_output_spares_inputs(&followed, &self.inputs, err) &&
               (keeps_output(&self) ? check_up_to_date(&self, err) : lock_and_build(&self, err)) &&
               pm_sample_store(destination, self.rules.tokenizer, &outcome->sample, err);
     pm_inputs_free(&self.inputs);

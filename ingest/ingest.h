@@ -17,6 +17,3 @@ typedef struct {
 } pm_ingest_outcome;
 
 bool pm_ingest(const pm_ingest_settings *settings, pm_ingest_outcome *outcome, pm_error *err);
-
-// Refuses an `output` of another command that is one of the files that these settings would read.
-bool pm_ingest_spares_inputs(const pm_ingest_settings *settings, const char *output, pm_error *err);

@@ -6,7 +6,7 @@
 #include "common/files.h"
 #include "common/json.h"
 #include "common/outputs.h"
-#include "ingest/ingest.h"
+#include "ingest/spare_inputs.h"
 
 // Any file of the folder may be the model's, but for the results of an earlier pm-eval.
 static bool spares_model(const pm_footprint *footprint, const char *folder, pm_error *err) {
