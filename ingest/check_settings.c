@@ -9,7 +9,7 @@
 static bool check_conflicts(const pm_ingest_settings *settings, pm_error *err) {
     bool has_field = settings->fields.count > 0, has_prompt = settings->prompt_fields.count > 0;
     bool has_ids = settings->vocab_size > 0;
-    const char *chat = settings->chat_style;
+    const char *chat = settings->chat_choice;
     const struct {
         bool found;
         const char *message;
@@ -23,11 +23,11 @@ static bool check_conflicts(const pm_ingest_settings *settings, pm_error *err) {
         {has_ids && (settings->tokenizer || settings->eos_token),
          "--vocab-size is for ids with no tokenizer: leave out either it, or --tokenizer and "
          "--eos-token"},
-        {has_ids && (has_prompt || settings->chat_style),
+        {has_ids && (has_prompt || settings->chat_choice),
          "--chat and --prompt-field need a --tokenizer, not --vocab-size"},
         {has_ids && (settings->added_tokens.count > 0 || settings->parse_specials),
          "--add-token and --special-tokens parse need a --tokenizer, not --vocab-size"},
-        {settings->fields.count > 1 && (settings->chat_style || has_ids),
+        {settings->fields.count > 1 && (settings->chat_choice || has_ids),
          "only texts can be joined: with --chat or --vocab-size, give --field once"},
         {settings->bare && chat && !pm_chat_is_built_in(chat),
          "a chat template writes its own start and end tokens: leave out --bare"},
@@ -44,7 +44,7 @@ static bool check_conflicts(const pm_ingest_settings *settings, pm_error *err) {
 }
 
 bool pm_check_ingest_settings(const pm_ingest_settings *settings, pm_error *err) {
-    return (!settings->chat_style || pm_chat_check_choice(settings->chat_style, err)) &&
+    return (!settings->chat_choice || pm_chat_check_choice(settings->chat_choice, err)) &&
            check_conflicts(settings, err) && pm_check_field_paths(settings, err) &&
            (!settings->encoding || pm_check_encoding(settings->encoding, err));
 }

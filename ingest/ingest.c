@@ -228,7 +228,7 @@ static bool prepare(job *self, pm_error *err) {
     if (!pm_list_inputs(settings, &self->inputs, err) ||
         !pm_document_rules_make(settings, &self->rules, err))
         return false;
-    if (settings->chat_style)
+    if (settings->chat_choice)
         pm_chat_advise(&self->rules.chat, self->rules.tokenizer, self->outcome->advice,
                        sizeof self->outcome->advice);
     self->options = pm_make_recipe(&self->rules, &self->inputs, &self->recipe, err);

@@ -34,7 +34,7 @@ static const pm_option options[] = {
      .help = "The field that holds a prompt, which is read but not learned; may repeat."},
     {"completion-field", PM_OPTION_LIST, &settings.completion_fields, "PATH",
      .help = "The field that holds the answer to that prompt; may repeat."},
-    {"chat", PM_OPTION_PATH, &settings.chat_style, "auto|chatml|zephyr|FILE",
+    {"chat", PM_OPTION_PATH, &settings.chat_choice, "auto|chatml|zephyr|FILE",
      .help = "Read conversations and learn only the answers. They are spelled by the tokenizer's "
              "chat template (auto), a built-in style, or this Jinja template."},
     {"bare", PM_OPTION_FLAG, &settings.bare, .help = "Add no start or end token."},

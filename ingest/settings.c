@@ -13,8 +13,8 @@ static void want_all(pm_wanted_fields *wanted, const pm_text_list *names, const 
 
 pm_wanted_fields pm_fields_wanted(const pm_ingest_settings *settings) {
     pm_wanted_fields wanted = {.prompt_count = settings->prompt_fields.count};
-    const char *option = settings->chat_style ? "--chat" : "--field";
-    const char *fallback = settings->chat_style ? PM_MESSAGES_FIELD : "text";
+    const char *option = settings->chat_choice ? "--chat" : "--field";
+    const char *fallback = settings->chat_choice ? PM_MESSAGES_FIELD : "text";
     want_all(&wanted, &settings->prompt_fields, "--prompt-field");
     want_all(&wanted, &settings->completion_fields, "--completion-field");
     want_all(&wanted, &settings->fields, option);

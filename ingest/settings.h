@@ -43,7 +43,7 @@ typedef struct {
     pm_quotes quotes;
     const char *encoding;
     pm_text_list fields, prompt_fields, completion_fields; // PM_MOST_FIELDS in all
-    const char *chat_style; // auto, chatml, zephyr, or a template's path
+    const char *chat_choice; // auto, chatml, zephyr, or a template's path
 
     const char *tokenizer, *eos_token;
     int32_t vocab_size; // of ids that come with no tokenizer; else 0
@@ -82,7 +82,7 @@ pm_wanted_fields pm_fields_wanted(const pm_ingest_settings *settings);
 
 // Whether only records with fields will do, and plain text will not.
 static inline bool pm_needs_fields(const pm_ingest_settings *settings) {
-    return settings->prompt_fields.count > 0 || settings->chat_style || settings->vocab_size > 0;
+    return settings->prompt_fields.count > 0 || settings->chat_choice || settings->vocab_size > 0;
 }
 
 static inline bool pm_is_plain_text(pm_record_format format) {

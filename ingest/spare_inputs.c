@@ -35,7 +35,7 @@ bool pm_output_spares_inputs(const pm_ingest_settings *settings, const pm_input_
         if (!input->stray && !pm_footprint_spares(&footprint, path, err)) return false;
     }
     return spares_tokenizer(&footprint, settings->tokenizer, err) &&
-           pm_footprint_spares(&footprint, settings->chat_style, err);
+           pm_footprint_spares(&footprint, settings->chat_choice, err);
 }
 
 bool pm_ingest_spares_inputs(const pm_ingest_settings *settings, const char *output,

@@ -13,7 +13,7 @@ typedef struct {
     char *name;        // for people: "bytes", or what the user asked for
     char *json;        // a Hugging Face tokenizer.json, for `bytes` too; NULL for bare ids
     char *config_json; // the tokenizer_config.json to save with a model; NULL for bare ids
-    char *chat_style;  // "chatml", "zephyr" or NULL
+    char *chat_style;  // "chatml", "zephyr", "template-" and a digest, or NULL
     char identity[33]; // see pm_tokenizer_identity; zeros for bare ids
     int32_t vocab_size;
     int32_t start_token, end_token; // -1 for none

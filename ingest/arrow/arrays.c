@@ -9,8 +9,8 @@ enum { BATCH_ROWS, BATCH_NODES, BATCH_BUFFERS, BATCH_COMPRESSION, BATCH_VIEW_BUF
 
 typedef struct {
     pm_arrow_message *message;
-    pm_flat_vector nodes, buffers, view_buffers; // what is left of each
-    pm_flat_table compression;
+    pm_fb_vector nodes, buffers, view_buffers; // what is left of each
+    pm_fb_table compression;
     int64_t room_bytes;
 } batch_walk;
 
@@ -32,8 +32,8 @@ static bool count_buffers(pm_arrow_array *array, size_t count, pm_error *err) {
 static bool load_array(batch_walk *walk, const pm_arrow_field *field, pm_arrow_array *array,
                        pm_error *err) {
     uint64_t node[2], more = 0; // a node is a length and a count of nulls
-    pm_flat_take(&walk->nodes, node, 2);
-    if (field->layout == PM_ARROW_STRING_VIEW) pm_flat_take(&walk->view_buffers, &more, 1);
+    pm_fb_take(&walk->nodes, node, 2);
+    if (field->layout == PM_ARROW_STRING_VIEW) pm_fb_take(&walk->view_buffers, &more, 1);
     if (walk->message->flat.failed || more > walk->buffers.count)
         return pm_fail_arrow(err, "a batch does not fit the schema");
     array->length = node[0];
@@ -42,7 +42,7 @@ static bool load_array(batch_walk *walk, const pm_arrow_field *field, pm_arrow_a
     if (array->is_wanted && !count_buffers(array, count, err)) return false;
     for (size_t i = 0; i < count; i++) {
         uint64_t place[2]; // an offset and a size
-        pm_flat_take(&walk->buffers, place, 2);
+        pm_fb_take(&walk->buffers, place, 2);
         if (array->is_wanted &&
             !pm_arrow_read_buffer(walk->message, place[0], place[1], walk->compression,
                                   &walk->room_bytes, &array->buffers[i], err))
@@ -51,16 +51,16 @@ static bool load_array(batch_walk *walk, const pm_arrow_field *field, pm_arrow_a
     return true;
 }
 
-bool pm_arrow_load(pm_arrow_table *table, pm_arrow_message *message, pm_flat_table batch,
+bool pm_arrow_load(pm_arrow_table *table, pm_arrow_message *message, pm_fb_table batch,
                    size_t first, size_t end, uint64_t *rows, pm_error *err) {
     batch_walk walk = {message,
-                       pm_flat_list(batch, BATCH_NODES, 16),
-                       pm_flat_list(batch, BATCH_BUFFERS, 16),
-                       pm_flat_list(batch, BATCH_VIEW_BUFFERS, 8),
-                       pm_flat_child(batch, BATCH_COMPRESSION),
+                       pm_fb_list(batch, BATCH_NODES, 16),
+                       pm_fb_list(batch, BATCH_BUFFERS, 16),
+                       pm_fb_list(batch, BATCH_VIEW_BUFFERS, 8),
+                       pm_fb_child(batch, BATCH_COMPRESSION),
                        table->limit_bytes};
     const pm_arrow_field *fields = table->schema.fields;
-    *rows = pm_flat_number(batch, BATCH_ROWS, 8, 0);
+    *rows = pm_fb_number(batch, BATCH_ROWS, 8, 0);
     for (size_t i = first; i < end; i = fields[i].is_indices ? fields[i].end : i + 1)
         if (!load_array(&walk, &fields[i], &table->arrays[i], err)) return false;
     if (walk.room_bytes < 0)

@@ -22,7 +22,7 @@ typedef struct {
 } pm_arrow_table;
 
 // Loads the wanted among the fields from `first` to before `end`, which are all that `batch` holds.
-bool pm_arrow_load(pm_arrow_table *table, pm_arrow_message *message, pm_flat_table batch,
+bool pm_arrow_load(pm_arrow_table *table, pm_arrow_message *message, pm_fb_table batch,
                    size_t first, size_t end, uint64_t *rows, pm_error *err);
 void pm_arrow_table_free(pm_arrow_table *table);
 

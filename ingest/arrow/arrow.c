@@ -34,16 +34,16 @@ static void mark_wanted(arrow_file *self) {
 }
 
 static bool load_dictionary(arrow_file *self, pm_error *err) {
-    pm_flat_table content = self->message.content;
-    uint64_t id = pm_flat_number(content, DICTIONARY_ID, 8, 0), rows = 0;
+    pm_fb_table content = self->message.content;
+    uint64_t id = pm_fb_number(content, DICTIONARY_ID, 8, 0), rows = 0;
     for (size_t i = 0; i < self->table.schema.count; i++) {
         const pm_arrow_field *field = &self->table.schema.fields[i];
         if (!field->is_indices || field->dictionary_id != id || !self->table.arrays[i].is_wanted)
             continue;
-        if (pm_flat_number(content, DICTIONARY_IS_DELTA, 1, 0))
+        if (pm_fb_number(content, DICTIONARY_IS_DELTA, 1, 0))
             return pm_fail(err, "dictionary deltas are not implemented; write the file again "
                                 "with pyarrow's defaults");
-        return pm_arrow_load(&self->table, &self->message, pm_flat_child(content, DICTIONARY_BATCH),
+        return pm_arrow_load(&self->table, &self->message, pm_fb_child(content, DICTIONARY_BATCH),
                              i + 1, field->end, &rows, err);
     }
     return true;

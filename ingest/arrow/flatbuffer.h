@@ -15,25 +15,22 @@ typedef struct {
 typedef struct {
     pm_flatbuffer *buffer;
     uint64_t place;
-} pm_flat_table;
+} pm_fb_table;
 
 typedef struct {
     pm_flatbuffer *buffer;
     uint64_t place, count;
-} pm_flat_vector;
+} pm_fb_vector;
 
-// Little-endian, of up to 8 bytes. Fails `buffer` if they lie outside it.
-uint64_t pm_flat_read(pm_flatbuffer *buffer, uint64_t place, size_t bytes);
-
-pm_flat_table pm_flat_root(pm_flatbuffer *buffer);
+pm_fb_table pm_fb_root(pm_flatbuffer *buffer);
 
 // A `field` is its position in the table's declaration, in which a union counts twice: first its
 // kind, then its table.
-uint64_t pm_flat_number(pm_flat_table table, int field, size_t bytes, uint64_t if_absent);
-pm_flat_table pm_flat_child(pm_flat_table table, int field);
-const char *pm_flat_text(pm_flat_table table, int field); // "" if it is absent
-pm_flat_vector pm_flat_list(pm_flat_table table, int field, size_t item_bytes);
+uint64_t pm_fb_number(pm_fb_table table, int field, size_t bytes, uint64_t if_absent);
+pm_fb_table pm_fb_child(pm_fb_table table, int field);
+const char *pm_fb_text(pm_fb_table table, int field); // "" if it is absent
+pm_fb_vector pm_fb_list(pm_fb_table table, int field, size_t item_bytes);
 
-pm_flat_table pm_flat_table_at(pm_flat_vector tables, uint64_t index);
+pm_fb_table pm_fb_table_at(pm_fb_vector tables, uint64_t index);
 // Takes the first item off a vector of numbers or of structs, each `count` numbers of 8 bytes.
-void pm_flat_take(pm_flat_vector *vector, uint64_t *numbers, size_t count);
+void pm_fb_take(pm_fb_vector *vector, uint64_t *numbers, size_t count);

@@ -50,12 +50,12 @@ static bool skip_body_to(pm_arrow_message *message, uint64_t offset, pm_error *e
 
 static bool parse_head(pm_arrow_message *message, pm_error *err) {
     message->flat = (pm_flatbuffer){{message->head.data, message->head.size}, false};
-    pm_flat_table root = pm_flat_root(&message->flat);
-    uint64_t kind = pm_flat_number(root, MESSAGE_KIND, 1, 0);
-    message->content = pm_flat_child(root, MESSAGE_CONTENT);
-    message->body_bytes = pm_flat_number(root, MESSAGE_BODY_BYTES, 8, 0);
+    pm_fb_table root = pm_fb_root(&message->flat);
+    uint64_t kind = pm_fb_number(root, MESSAGE_KIND, 1, 0);
+    message->content = pm_fb_child(root, MESSAGE_CONTENT);
+    message->body_bytes = pm_fb_number(root, MESSAGE_BODY_BYTES, 8, 0);
     message->body_read = 0;
-    if (pm_flat_number(root, MESSAGE_VERSION, 2, 0) < OLDEST_VERSION || message->flat.failed ||
+    if (pm_fb_number(root, MESSAGE_VERSION, 2, 0) < OLDEST_VERSION || message->flat.failed ||
         !message->content.place || kind < PM_ARROW_SCHEMA || kind > PM_ARROW_BATCH)
         return pm_fail_arrow(err, "a message is unreadable");
     message->kind = (pm_arrow_message_kind)kind;
@@ -110,7 +110,7 @@ static bool decompress(uint64_t codec, const pm_buffer *stored, pm_buffer *plain
 
 // A compressed buffer begins with its plain size, or with -1 if it was left plain after all.
 bool pm_arrow_read_buffer(pm_arrow_message *message, uint64_t offset, uint64_t size,
-                          pm_flat_table compression, int64_t *room_bytes, pm_buffer *buffer,
+                          pm_fb_table compression, int64_t *room_bytes, pm_buffer *buffer,
                           pm_error *err) {
     uint64_t plain_size = UINT64_MAX, size_bytes = compression.place ? sizeof plain_size : 0;
     buffer->size = 0;
@@ -134,8 +134,8 @@ bool pm_arrow_read_buffer(pm_arrow_message *message, uint64_t offset, uint64_t s
         !pm_reserve(&buffer->data, &buffer->capacity, plain_size, 1, err))
         return false;
     buffer->size = plain_size;
-    return decompress(pm_flat_number(compression, COMPRESSION_CODEC, 1, CODEC_LZ4),
-                      &message->stored, buffer, err);
+    return decompress(pm_fb_number(compression, COMPRESSION_CODEC, 1, CODEC_LZ4), &message->stored,
+                      buffer, err);
 }
 
 // The index ends with its own size and the file's mark.

@@ -16,7 +16,7 @@ typedef enum {
 typedef struct {
     pm_stream *stream;
     pm_arrow_message_kind kind;
-    pm_flat_table content;
+    pm_fb_table content;
 
     pm_buffer head, stored;
     pm_flatbuffer flat;
@@ -32,7 +32,7 @@ void pm_arrow_message_free(pm_arrow_message *message);
 // table of that name. The buffer's size is taken off `*room_bytes`; if that is too little,
 // `*room_bytes` becomes negative and nothing is read.
 bool pm_arrow_read_buffer(pm_arrow_message *message, uint64_t offset, uint64_t size,
-                          pm_flat_table compression, int64_t *room_bytes, pm_buffer *buffer,
+                          pm_fb_table compression, int64_t *room_bytes, pm_buffer *buffer,
                           pm_error *err);
 
 // After the end mark of the file format: its index, which is not needed, must be whole.

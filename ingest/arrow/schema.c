@@ -47,27 +47,27 @@ bool pm_fail_arrow(pm_error *err, const char *what) {
 }
 
 // An absent table is the usual type of a dictionary's indices.
-static void read_integer(pm_flat_table type, pm_arrow_field *field) {
-    field->width = type.place ? pm_flat_number(type, 0, 4, 0) / 8 : 4;
-    field->is_signed = !type.place || pm_flat_number(type, 1, 1, 0);
+static void read_integer(pm_fb_table type, pm_arrow_field *field) {
+    field->width = type.place ? pm_fb_number(type, 0, 4, 0) / 8 : 4;
+    field->is_signed = !type.place || pm_fb_number(type, 1, 1, 0);
 }
 
-static void read_parameters(uint64_t kind, pm_flat_table type, pm_arrow_field *field) {
+static void read_parameters(uint64_t kind, pm_fb_table type, pm_arrow_field *field) {
     if (kind == TYPE_INT) read_integer(type, field);
-    if (kind == TYPE_REAL) field->width = (size_t)2 << pm_flat_number(type, 0, 2, 0) % 4;
+    if (kind == TYPE_REAL) field->width = (size_t)2 << pm_fb_number(type, 0, 2, 0) % 4;
     if (kind == TYPE_REAL && field->width == 2) field->layout = PM_ARROW_UNREADABLE;
-    if (kind == TYPE_DATE) field->width = pm_flat_number(type, 0, 2, 1) ? 8 : 4;
-    if (kind == TYPE_TIME) field->width = pm_flat_number(type, 1, 4, 32) / 8;
-    if (kind == TYPE_UNION) field->buffer_count += pm_flat_number(type, 0, 2, 0) != 0; // if dense
-    if (kind == TYPE_FIXED_LIST) field->width = pm_flat_number(type, 0, 4, 0);
+    if (kind == TYPE_DATE) field->width = pm_fb_number(type, 0, 2, 1) ? 8 : 4;
+    if (kind == TYPE_TIME) field->width = pm_fb_number(type, 1, 4, 32) / 8;
+    if (kind == TYPE_UNION) field->buffer_count += pm_fb_number(type, 0, 2, 0) != 0; // if dense
+    if (kind == TYPE_FIXED_LIST) field->width = pm_fb_number(type, 0, 4, 0);
 }
 
-static bool is_json(pm_flat_table table) {
-    pm_flat_vector pairs = pm_flat_list(table, FIELD_METADATA, 4);
+static bool is_json(pm_fb_table table) {
+    pm_fb_vector pairs = pm_fb_list(table, FIELD_METADATA, 4);
     for (uint64_t i = 0; i < PM_MIN(pairs.count, MOST_PAIRS); i++) {
-        pm_flat_table pair = pm_flat_table_at(pairs, i);
-        if (strcmp(pm_flat_text(pair, PAIR_KEY), "ARROW:extension:name") == 0)
-            return strcmp(pm_flat_text(pair, PAIR_VALUE), "arrow.json") == 0;
+        pm_fb_table pair = pm_fb_table_at(pairs, i);
+        if (strcmp(pm_fb_text(pair, PAIR_KEY), "ARROW:extension:name") == 0)
+            return strcmp(pm_fb_text(pair, PAIR_VALUE), "arrow.json") == 0;
     }
     return false;
 }
@@ -84,36 +84,36 @@ static bool add_field(pm_arrow_schema *schema, pm_arrow_field field, pm_error *e
     return true;
 }
 
-static bool add_indices(pm_arrow_schema *schema, const char *name, pm_flat_table dictionary,
+static bool add_indices(pm_arrow_schema *schema, const char *name, pm_fb_table dictionary,
                         pm_error *err) {
     pm_arrow_field indices = types[TYPE_INT];
     indices.name = name;
     indices.is_indices = true;
-    indices.dictionary_id = pm_flat_number(dictionary, DICTIONARY_ID, 8, 0);
-    read_integer(pm_flat_child(dictionary, DICTIONARY_INDICES), &indices);
+    indices.dictionary_id = pm_fb_number(dictionary, DICTIONARY_ID, 8, 0);
+    read_integer(pm_fb_child(dictionary, DICTIONARY_INDICES), &indices);
     return add_field(schema, indices, err);
 }
 
-static bool read_fields(pm_arrow_schema *schema, pm_flat_vector tables, int depth, pm_error *err);
+static bool read_fields(pm_arrow_schema *schema, pm_fb_vector tables, int depth, pm_error *err);
 
-static bool read_field(pm_arrow_schema *schema, pm_flat_table table, int depth, pm_error *err) {
-    uint64_t kind = pm_flat_number(table, FIELD_KIND, 1, 0);
+static bool read_field(pm_arrow_schema *schema, pm_fb_table table, int depth, pm_error *err) {
+    uint64_t kind = pm_fb_number(table, FIELD_KIND, 1, 0);
     if (kind == 0) return pm_fail_arrow(err, "a field has no type");
     if (kind >= PM_COUNT(types))
         return pm_fail(err, "Arrow's type number %d is not implemented; save the data as Parquet",
                        (int)kind);
     pm_arrow_field field = types[kind];
-    field.name = pm_flat_text(table, FIELD_NAME);
+    field.name = pm_fb_text(table, FIELD_NAME);
     field.is_json = is_json(table);
-    read_parameters(kind, pm_flat_child(table, FIELD_TYPE), &field);
-    pm_flat_vector children = pm_flat_list(table, FIELD_CHILDREN, 4);
+    read_parameters(kind, pm_fb_child(table, FIELD_TYPE), &field);
+    pm_fb_vector children = pm_fb_list(table, FIELD_CHILDREN, 4);
     bool is_list = field.layout == PM_ARROW_LIST || field.layout == PM_ARROW_FIXED_LIST;
     if (field.layout != PM_ARROW_STRUCT && field.layout != PM_ARROW_UNREADABLE &&
         children.count != is_list)
         return pm_fail_arrow(err, "a field's children do not fit its type");
 
     size_t first = schema->count;
-    pm_flat_table dictionary = pm_flat_child(table, FIELD_DICTIONARY);
+    pm_fb_table dictionary = pm_fb_child(table, FIELD_DICTIONARY);
     if ((dictionary.place && !add_indices(schema, field.name, dictionary, err)) ||
         !add_field(schema, field, err) || !read_fields(schema, children, depth + 1, err))
         return false;
@@ -121,17 +121,17 @@ static bool read_field(pm_arrow_schema *schema, pm_flat_table table, int depth, 
     return true;
 }
 
-static bool read_fields(pm_arrow_schema *schema, pm_flat_vector tables, int depth, pm_error *err) {
+static bool read_fields(pm_arrow_schema *schema, pm_fb_vector tables, int depth, pm_error *err) {
     if (depth > PM_COLUMN_DEPTH_LIMIT)
         return pm_fail(err, "fields are nested over %d deep, the limit", PM_COLUMN_DEPTH_LIMIT);
     for (uint64_t i = 0; i < tables.count; i++)
-        if (!read_field(schema, pm_flat_table_at(tables, i), depth, err)) return false;
+        if (!read_field(schema, pm_fb_table_at(tables, i), depth, err)) return false;
     return true;
 }
 
-bool pm_arrow_read_schema(pm_flat_table table, pm_arrow_schema *schema, pm_error *err) {
-    if (pm_flat_number(table, SCHEMA_ENDIANNESS, 2, 0) != 0)
+bool pm_arrow_read_schema(pm_fb_table table, pm_arrow_schema *schema, pm_error *err) {
+    if (pm_fb_number(table, SCHEMA_ENDIANNESS, 2, 0) != 0)
         return pm_fail(err, "big-endian Arrow is not implemented; save the data as Parquet");
-    return read_fields(schema, pm_flat_list(table, SCHEMA_FIELDS, 4), 0, err) &&
+    return read_fields(schema, pm_fb_list(table, SCHEMA_FIELDS, 4), 0, err) &&
            (!table.buffer->failed || pm_fail_arrow(err, "the schema is unreadable"));
 }

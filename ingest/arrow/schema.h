@@ -35,6 +35,6 @@ typedef struct {
     size_t count, capacity;
 } pm_arrow_schema;
 
-bool pm_arrow_read_schema(pm_flat_table table, pm_arrow_schema *schema, pm_error *err);
+bool pm_arrow_read_schema(pm_fb_table table, pm_arrow_schema *schema, pm_error *err);
 
 bool pm_fail_arrow(pm_error *err, const char *what);

@@ -45,9 +45,9 @@ bool pm_document_rules_make(const pm_ingest_settings *settings, pm_document_rule
         return describe_bare_ids(settings->vocab_size, &rules->record, err);
     rules->tokenizer = open_tokenizer(settings, err);
     if (!rules->tokenizer) return false;
-    pm_tokenizer_choices choices = {settings->eos_token, settings->bare, settings->chat_style,
+    pm_tokenizer_choices choices = {settings->eos_token, settings->bare, settings->chat_choice,
                                     NULL};
-    if (settings->chat_style) return describe_chat(rules, choices, err);
+    if (settings->chat_choice) return describe_chat(rules, choices, err);
     return pm_tokenizer_describe(rules->tokenizer, &choices, &rules->record, err);
 }
 

@@ -194,7 +194,7 @@ static bool read_joined(pm_worker *worker, pm_node *record, pm_error *err) {
 
 static bool add_json_record(pm_worker *worker, pm_node *record, pm_error *err) {
     const pm_ingest_settings *settings = worker->rules->settings;
-    if (settings->chat_style) return pm_worker_add_conversations(worker, record, err);
+    if (settings->chat_choice) return pm_worker_add_conversations(worker, record, err);
     if (worker->wanted.count > 1)
         return read_joined(worker, record, err) && add_joined(worker, err);
     if (record->type == PM_NODE_STRING && settings->fields.count == 0)
@@ -298,7 +298,7 @@ bool pm_worker_run(pm_worker *worker, pm_record_batch *batch, pm_error *err) {
         if (!worker->encoder) return false;
         if (rules->settings->parse_specials) pm_encoder_parse_specials(worker->encoder);
     }
-    if (rules->settings->chat_style && !worker->conversation) {
+    if (rules->settings->chat_choice && !worker->conversation) {
         worker->conversation = pm_conversation_new(&rules->chat, err);
         if (!worker->conversation) return false;
     }

@@ -70,7 +70,7 @@ static bool select_usual_shapes(pm_column_file *file) {
 // A template that is not built in may read any key of the record, but has no use for an image.
 static bool select_for_chat(pm_column_file *file, const pm_ingest_settings *settings,
                             pm_error *err) {
-    bool built_in = pm_chat_is_built_in(settings->chat_style);
+    bool built_in = pm_chat_is_built_in(settings->chat_choice);
     for (size_t i = 0; i < file->column_count; i++) {
         pm_file_column *column = &file->columns[i];
         bool may_be_read = !built_in || strcmp(column->name, PM_TOOLS_FIELD) == 0 ||
@@ -85,7 +85,7 @@ static bool select_for_chat(pm_column_file *file, const pm_ingest_settings *sett
 
 static bool select_columns(pm_column_file *file, const pm_ingest_settings *settings,
                            pm_error *err) {
-    if (settings->chat_style) return select_for_chat(file, settings, err);
+    if (settings->chat_choice) return select_for_chat(file, settings, err);
     if (!pm_takes_ids(settings) || !select_column(file, PM_IDS_FIELD, PM_COLUMN_AS_VALUES))
         return select_wanted(file, settings, PM_COLUMN_AS_TEXT, err);
     for (size_t i = 0; i < PM_IDS_COMPANIONS; i++)

@@ -119,10 +119,10 @@ static bool skip_to_header(table_cutter *self, pm_stream *stream, pm_error *err)
 
 bool pm_cut_table(pm_feed *feed, pm_stream *stream, pm_record_format format, pm_error *err) {
     const pm_ingest_settings *settings = feed->settings;
-    if ((settings->chat_style && settings->prompt_fields.count == 0) || settings->vocab_size > 0)
+    if ((settings->chat_choice && settings->prompt_fields.count == 0) || settings->vocab_size > 0)
         return pm_fail(err, "%s needs JSON, Parquet or Arrow, whose fields can hold lists%s",
-                       settings->chat_style ? "--chat" : "--vocab-size",
-                       settings->chat_style ? "; or --prompt-field and --completion-field" : "");
+                       settings->chat_choice ? "--chat" : "--vocab-size",
+                       settings->chat_choice ? "; or --prompt-field and --completion-field" : "");
     table_cutter self = {{cut_rows, format,
                           "A quote may be left open; --quotes none takes quotes as text.",
                           .line = 1},

@@ -57,7 +57,7 @@ extern const char *const pm_ids_companion_names[PM_IDS_COMPANIONS];
 // Whether `input_ids` outranks a record's text: it does unless the user has named fields.
 static inline bool pm_takes_ids(const pm_ingest_settings *settings) {
     const pm_text_list *fields = &settings->fields;
-    return settings->prompt_fields.count == 0 && !settings->chat_style &&
+    return settings->prompt_fields.count == 0 && !settings->chat_choice &&
            (fields->count == 0 ||
             (fields->count == 1 && strcmp(fields->items[0], PM_IDS_FIELD) == 0));
 }

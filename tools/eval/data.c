@@ -138,7 +138,7 @@ static bool is_store(const char *path) {
 static bool check_store_alone(const pm_ingest_settings *reading, const char *store, pm_error *err) {
     if (reading->input_count > 1)
         return pm_fail_usage(err, "%s: a store is scored alone. Run pm-eval once for each.", store);
-    bool reads = reading->tokenizer || reading->format != PM_FORMAT_AUTO || reading->chat_style ||
+    bool reads = reading->tokenizer || reading->format != PM_FORMAT_AUTO || reading->chat_choice ||
                  reading->fields.count || reading->prompt_fields.count ||
                  reading->completion_fields.count;
     return !reads || pm_fail_usage(err,

@@ -21,7 +21,7 @@ int main(int argc, char **argv) {
          .help = "In text: a field that is read but not scored; may repeat."},
         {"completion-field", PM_OPTION_LIST, &reading->completion_fields, "PATH",
          .help = "In text: the field that holds the answer to that prompt; may repeat."},
-        {"chat", PM_OPTION_PATH, &reading->chat_style, "auto|chatml|zephyr|FILE",
+        {"chat", PM_OPTION_PATH, &reading->chat_choice, "auto|chatml|zephyr|FILE",
          .help = "In text: read conversations, and score only the answers. auto is the model's "
                  "own template."},
         {"format", PM_OPTION_CHOICE, &format, .choices = pm_format_names,
