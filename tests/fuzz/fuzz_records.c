@@ -4,10 +4,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/progress.h"
 #include "ingest/documents/worker.h"
 #include "ingest/reader.h"
 
 static const char *paths[] = {"m[].t", "q", "a"};
+static const char *patterns[] = {"**/b*"};
 
 static const pm_ingest_settings choices[] = {
     {.tokenizer = "bytes"},
@@ -15,12 +17,15 @@ static const pm_ingest_settings choices[] = {
     {.prompt_fields = {paths + 1, .count = 2},
      .completion_fields = {paths + 2, .count = 1},
      .parse_specials = true},
-    {.chat_style = "chatml"},
+    {.chat_choice = "chatml"},
     {.vocab_size = 70000},
     {.format = PM_FORMAT_PARAGRAPHS},
     {.format = PM_FORMAT_TSV},
     {.format = PM_FORMAT_JSON, .encoding = "CP1252"},
     {.format = PM_FORMAT_FASTA},
+    {.chat_choice = "tests/fuzz/seeds/template/turns.jinja"},
+    {.fields = {paths + 1, .count = 2}, .quotes = PM_QUOTES_NONE},
+    {.split = "train", .excludes = {patterns, .count = 1}},
 };
 
 // Kept from one input to the next, because an encoder is slow to make.
@@ -59,6 +64,7 @@ static bool work_on_batch(void *context, pm_record_batch *batch, pm_error *err) 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const atomic_bool never;
     if (size == 0) return 0;
+    pm_set_note_command(NULL);
     int file = memfd_create("records", 0);
     if (file < 0 || write(file, data, size - 1) != (ssize_t)size - 1) abort();
     char path[32];
@@ -66,6 +72,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     pm_input input = {.path = path, .named = true, .size = (int64_t)size - 1, .share = {0, 1}};
 
     rig *self = rig_for(data[size - 1] % PM_COUNT(choices));
+    input.splits_members = self->settings.split != NULL;
     pm_feed feed = {&self->settings, {take_batch, work_on_batch, self}, .cancelled = &never};
     pm_error err = {0};
     if (!pm_read_inputs(&(pm_input_files){.items = &input, .count = 1}, &feed, &err) &&
