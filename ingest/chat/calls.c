@@ -18,11 +18,11 @@ static bool wrap_calls(pm_message_reader *self, pm_datum functions) {
         if (!pm_members_start(self->conversation, &members, 2, self->err) ||
             (!pm_datum_member(*call, pm_datum_word("arguments")).kind &&
              !pm_replace_member(self->conversation, call, "arguments",
-                                pm_members_object(&members, call->source), self->err)))
+                                pm_members_object(&members, call->label), self->err)))
             return false;
         pm_members_put(&members, pm_datum_word("type"), pm_datum_word("function"));
         pm_members_put(&members, pm_datum_word("function"), *call);
-        *call = pm_members_object(&members, call->source);
+        *call = pm_members_object(&members, call->label);
     }
     if (count > 0) self->calls = pm_datum_items(PM_DATUM_LIST, calls, count);
     return true;
@@ -35,7 +35,7 @@ bool pm_read_sharegpt_call(pm_message_reader *self) {
         !pm_template_has_key(template, pm_datum_word("tool_calls")))
         return true;
     pm_datum functions, json = self->text;
-    json.source = pm_part_source(self, PM_PART_CALLS);
+    json.label = pm_part_label(self, PM_PART_CALLS);
     if (!pm_parse_datum(self->conversation, json, &functions, self->err) ||
         !wrap_calls(self, functions))
         return false;
@@ -48,7 +48,7 @@ bool pm_read_sharegpt_call(pm_message_reader *self) {
 
 static bool read_member(pm_message_reader *self, const char *key, pm_datum *calls) {
     return pm_read_embedded(self->conversation, self->tree, pm_given_member(self, self->node, key),
-                            pm_part_source(self, PM_PART_CALLS), calls, self->err);
+                            pm_part_label(self, PM_PART_CALLS), calls, self->err);
 }
 
 bool pm_read_calls(pm_message_reader *self) {
@@ -77,7 +77,7 @@ static bool parse_arguments(pm_message_reader *self, pm_datum *call) {
     for (size_t i = 0; function.kind == PM_DATUM_OBJECT && i < function.size; i++) {
         pm_datum *arguments = (pm_datum *)&function.items[2 * i + 1];
         if (!pm_datum_is(arguments[-1], "arguments") || arguments->kind != PM_DATUM_TEXT) continue;
-        arguments->source = pm_part_source(self, PM_PART_ARGUMENTS);
+        arguments->label = pm_part_label(self, PM_PART_ARGUMENTS);
         pm_datum json = arguments->size > 0 ? *arguments : pm_datum_word("{}");
         if (!pm_parse_datum(self->conversation, json, &parsed, self->err)) return false;
         if (parsed.kind != PM_DATUM_OBJECT) return true;

@@ -48,7 +48,7 @@ static bool make_spans(pm_conversation *conversation, pm_error *err) {
             bool inside = at >= target.start;
             size_t stop = PM_MIN(end, inside ? target.end : target.start);
             conversation->spans[conversation->span_count++] = (pm_span){
-                rendering->text + at, stop - at, rendering->stretches[i].source == 0, inside};
+                rendering->text + at, stop - at, rendering->stretches[i].label == 0, inside};
             at = stop;
             next += inside && at == target.end;
         }
@@ -90,7 +90,7 @@ static bool make_plain_spans(pm_conversation *conversation, pm_error *err) {
         pm_datum role = message->role, content = content_of(message);
         bool closes = chat->closing_id >= 0 && i + 1 == conversation->count;
         *span++ = own_span(chat->before_role, false);
-        *span++ = (pm_span){role.text, role.size, .markup = role.source == 0};
+        *span++ = (pm_span){role.text, role.size, .markup = role.label == 0};
         *span++ = own_span(chat->after_role, false);
         *span++ = (pm_span){content.text, content.size, .target = message->learned};
         *span++ = own_span(chat->turn_end, message->learned);

@@ -17,15 +17,15 @@ typedef enum {
 } pm_message_part;
 
 // Labels that belong to no message. 0 is the template's own text.
-enum { PM_SOURCE_VARIABLE = 1, PM_SOURCE_TOOLS, PM_SOURCE_CLOSING };
+enum { PM_LABEL_VARIABLE = 1, PM_LABEL_TOOLS, PM_LABEL_CLOSING };
 
-static inline uint32_t pm_source_of(size_t message, pm_message_part part) {
+static inline uint32_t pm_label_of(size_t message, pm_message_part part) {
     return (uint32_t)((message + 1) * PM_PARTS + part);
 }
 
 // Messages count from 0, so a label that belongs to none gives -1.
-static inline int64_t pm_message_of(uint32_t source) {
-    return (int64_t)(source / PM_PARTS) - 1;
+static inline int64_t pm_message_of(uint32_t label) {
+    return (int64_t)(label / PM_PARTS) - 1;
 }
 
 // Templates disagree on the form of a message. Each form here includes the one before.
@@ -86,20 +86,20 @@ const pm_template *pm_conversation_template(const pm_conversation *conversation)
 bool pm_members_start(pm_conversation *conversation, pm_members *members, size_t most,
                       pm_error *err);
 void pm_members_put(pm_members *members, pm_datum key, pm_datum value); // replaces an equal key
-pm_datum pm_members_object(const pm_members *members, uint32_t source);
+pm_datum pm_members_object(const pm_members *members, uint32_t label);
 // Makes `*object` a copy of itself with this member.
 bool pm_replace_member(pm_conversation *conversation, pm_datum *object, const char *key,
                        pm_datum value, pm_error *err);
 
-pm_datum pm_read_string(pm_json_tree *tree, pm_node *string, uint32_t source);
-bool pm_read_datum(pm_conversation *conversation, pm_json_tree *tree, pm_node *node,
-                   uint32_t source, pm_datum *datum, pm_error *err);
+pm_datum pm_read_string(pm_json_tree *tree, pm_node *string, uint32_t label);
+bool pm_read_datum(pm_conversation *conversation, pm_json_tree *tree, pm_node *node, uint32_t label,
+                   pm_datum *datum, pm_error *err);
 // What a text spells in JSON, with the text's label; absent if it is not JSON.
 bool pm_parse_datum(pm_conversation *conversation, pm_datum text, pm_datum *datum, pm_error *err);
 // For a value that tables hold as a string of JSON. A string that is not JSON stays a text, and a
 // NULL node gives an absent datum.
 bool pm_read_embedded(pm_conversation *conversation, pm_json_tree *tree, pm_node *node,
-                      uint32_t source, pm_datum *datum, pm_error *err);
+                      uint32_t label, pm_datum *datum, pm_error *err);
 // What tables put where a row has no value: null, NaN, white space, or lists and objects of those.
 bool pm_datum_is_blank(pm_datum value);
 

@@ -21,9 +21,9 @@ void pm_members_put(pm_members *members, pm_datum key, pm_datum value) {
     members->items[2 * place + 1] = value;
 }
 
-pm_datum pm_members_object(const pm_members *members, uint32_t source) {
+pm_datum pm_members_object(const pm_members *members, uint32_t label) {
     pm_datum object = pm_datum_items(PM_DATUM_OBJECT, members->items, members->count);
-    object.source = source;
+    object.label = label;
     return object;
 }
 
@@ -34,13 +34,13 @@ bool pm_replace_member(pm_conversation *conversation, pm_datum *object, const ch
     copy.count = object->size;
     memcpy(copy.items, object->items, 2 * copy.count * sizeof *copy.items);
     pm_members_put(&copy, pm_datum_word(key), value);
-    *object = pm_members_object(&copy, object->source);
+    *object = pm_members_object(&copy, object->label);
     return true;
 }
 
-pm_datum pm_read_string(pm_json_tree *tree, pm_node *string, uint32_t source) {
+pm_datum pm_read_string(pm_json_tree *tree, pm_node *string, uint32_t label) {
     pm_view text = pm_node_text(tree, string);
-    return pm_datum_text(text.data, text.size, source);
+    return pm_datum_text(text.data, text.size, label);
 }
 
 static char *copy_text(pm_conversation *conversation, const char *text, size_t size,
@@ -79,7 +79,7 @@ static bool read_container(pm_conversation *conversation, pm_json_tree *tree, pm
              *next = items;
     if (!items) return false;
     for (pm_node *child = node + 1; child < pm_node_after(node); child = pm_node_after(child)) {
-        if (!pm_read_datum(conversation, tree, child, datum->source, next++, err)) return false;
+        if (!pm_read_datum(conversation, tree, child, datum->label, next++, err)) return false;
     }
     pm_members members = {.items = items};
     for (size_t i = 0; node->type == PM_NODE_OBJECT && i < count; i += 2)
@@ -90,9 +90,9 @@ static bool read_container(pm_conversation *conversation, pm_json_tree *tree, pm
     return true;
 }
 
-bool pm_read_datum(pm_conversation *conversation, pm_json_tree *tree, pm_node *node,
-                   uint32_t source, pm_datum *datum, pm_error *err) {
-    *datum = (pm_datum){PM_DATUM_NONE, .source = source};
+bool pm_read_datum(pm_conversation *conversation, pm_json_tree *tree, pm_node *node, uint32_t label,
+                   pm_datum *datum, pm_error *err) {
+    *datum = (pm_datum){PM_DATUM_NONE, .label = label};
     conversation->data_bytes += 2 + (node->type == PM_NODE_STRING ? node->size : 0);
     switch (node->type) {
     case PM_NODE_NULL:
@@ -104,7 +104,7 @@ bool pm_read_datum(pm_conversation *conversation, pm_json_tree *tree, pm_node *n
     case PM_NODE_NUMBER:
         return read_number(conversation, tree, node, datum, err);
     case PM_NODE_STRING:
-        *datum = pm_read_string(tree, node, source);
+        *datum = pm_read_string(tree, node, label);
         return true;
     default:
         return read_container(conversation, tree, node, datum, err);
@@ -119,7 +119,7 @@ bool pm_parse_datum(pm_conversation *conversation, pm_datum text, pm_datum *datu
     size_t position = strspn(copy, " \t\r\n");
     if (!pm_json_tree_parse(tree, copy, text.size, &position, err)) return pm_is_record_fault(err);
     if (position + strspn(copy + position, " \t\r\n") < text.size) return true;
-    return pm_read_datum(conversation, tree, tree->nodes, text.source, datum, err);
+    return pm_read_datum(conversation, tree, tree->nodes, text.label, datum, err);
 }
 
 bool pm_datum_is_blank(pm_datum value) {
@@ -143,10 +143,10 @@ bool pm_datum_is_blank(pm_datum value) {
 }
 
 bool pm_read_embedded(pm_conversation *conversation, pm_json_tree *tree, pm_node *node,
-                      uint32_t source, pm_datum *datum, pm_error *err) {
+                      uint32_t label, pm_datum *datum, pm_error *err) {
     pm_datum parsed = *datum = pm_datum_absent();
     if (!node) return true;
-    if (!pm_read_datum(conversation, tree, node, source, datum, err) ||
+    if (!pm_read_datum(conversation, tree, node, label, datum, err) ||
         (datum->kind == PM_DATUM_TEXT && !pm_parse_datum(conversation, *datum, &parsed, err)))
         return false;
     if (parsed.kind) *datum = parsed;

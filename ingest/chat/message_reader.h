@@ -14,8 +14,8 @@ typedef struct {
     pm_error *err;
 } pm_message_reader;
 
-static inline uint32_t pm_part_source(const pm_message_reader *self, pm_message_part part) {
-    return pm_source_of(self->conversation->count, part);
+static inline uint32_t pm_part_label(const pm_message_reader *self, pm_message_part part) {
+    return pm_label_of(self->conversation->count, part);
 }
 
 // NULL for a null too.

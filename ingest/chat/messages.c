@@ -72,13 +72,13 @@ static bool read_part(pm_message_reader *self, pm_node *node, pm_datum *part) {
     pm_given_member(self, node, "type");
     pm_message_part kind = text ? PM_PART_CONTENT : PM_PART_REASONING;
     pm_datum type = pm_datum_word("type"), key = pm_datum_word(text ? "text" : "thinking");
-    pm_datum value = pm_read_string(self->tree, string, pm_part_source(self, kind));
-    type.source = pm_part_source(self, PM_PART_WRAPPING);
+    pm_datum value = pm_read_string(self->tree, string, pm_part_label(self, kind));
+    type.label = pm_part_label(self, PM_PART_WRAPPING);
     pm_members members;
     if (!pm_members_start(self->conversation, &members, 2, self->err)) return false;
     pm_members_put(&members, type, key);
     pm_members_put(&members, key, value);
-    *part = pm_members_object(&members, value.source);
+    *part = pm_members_object(&members, value.label);
     self->message.bytes[kind] += value.size;
     return true;
 }
@@ -99,18 +99,18 @@ static bool read_parts(pm_message_reader *self, pm_node *list) {
         size += text.size;
     }
     self->content = pm_datum_items(PM_DATUM_LIST, parts, count);
-    self->text = pm_datum_text(joined, size, pm_part_source(self, PM_PART_CONTENT));
+    self->text = pm_datum_text(joined, size, pm_part_label(self, PM_PART_CONTENT));
     return true;
 }
 
 static bool read_content(pm_message_reader *self) {
     pm_node *node = either_member(self, self->node, "content", "value");
-    uint32_t label = pm_part_source(self, PM_PART_CONTENT);
+    uint32_t label = pm_part_label(self, PM_PART_CONTENT);
     self->text = pm_datum_text("", 0, label);
     if (!node) {
         if (pm_node_member(self->tree, self->node, pm_view_of("content")))
             self->content =
-                (pm_datum){PM_DATUM_NONE, .source = pm_part_source(self, PM_PART_WRAPPING)};
+                (pm_datum){PM_DATUM_NONE, .label = pm_part_label(self, PM_PART_WRAPPING)};
         return true;
     }
     bool has_parts = node->type == PM_NODE_LIST &&
@@ -142,10 +142,10 @@ static bool read_other_keys(pm_message_reader *self, pm_members *members) {
          name = pm_node_after(name + 1)) {
         pm_node *node = name + 1;
         if (node->used || node->type == PM_NODE_NULL) continue;
-        pm_datum key = pm_read_string(self->tree, name, pm_part_source(self, PM_PART_OTHER)), value;
+        pm_datum key = pm_read_string(self->tree, name, pm_part_label(self, PM_PART_OTHER)), value;
         if (pm_datum_member(pm_members_object(members, 0), key).kind) continue;
         pm_message_part part = is_any_of(key, reasoning) ? PM_PART_REASONING : PM_PART_OTHER;
-        if (!pm_read_datum(self->conversation, self->tree, node, pm_part_source(self, part), &value,
+        if (!pm_read_datum(self->conversation, self->tree, node, pm_part_label(self, part), &value,
                            self->err))
             return false;
         pm_members_put(members, key, value);
@@ -167,7 +167,7 @@ static bool make_forms(pm_message_reader *self) {
     if (self->content.kind) pm_members_put(&members, pm_datum_word("content"), self->content);
     if (self->calls.kind) pm_members_put(&members, pm_datum_word("tool_calls"), self->calls);
     if (self->node && !read_other_keys(self, &members)) return false;
-    forms[PM_FORM_AS_GIVEN] = pm_members_object(&members, pm_part_source(self, PM_PART_OTHER));
+    forms[PM_FORM_AS_GIVEN] = pm_members_object(&members, pm_part_label(self, PM_PART_OTHER));
     forms[PM_FORM_TEXT] = forms[PM_FORM_AS_GIVEN];
     if (self->content.kind != self->text.kind &&
         !pm_replace_member(conversation, &forms[PM_FORM_TEXT], "content", self->text, self->err))
@@ -203,8 +203,8 @@ bool pm_conversation_add_text(pm_conversation *conversation, const char *role, p
                               pm_error *err) {
     pm_message_reader self = {conversation, .message = {.role = pm_datum_word(role)}, .err = err};
     if (!open_with_system(conversation, self.message.role, err)) return false;
-    self.content = self.text = pm_datum_text(text.size ? text.data : "", text.size,
-                                             pm_part_source(&self, PM_PART_CONTENT));
+    self.content = self.text =
+        pm_datum_text(text.size ? text.data : "", text.size, pm_part_label(&self, PM_PART_CONTENT));
     self.message.bytes[PM_PART_CONTENT] = text.size;
     return keep_message(&self);
 }
@@ -227,7 +227,7 @@ static bool read_message(pm_message_reader *self) {
                               self->number, pm_node_describe(self->node));
     pm_node *speaker = either_member(self, self->node, "role", "from");
     if (!speaker || speaker->type != PM_NODE_STRING) return fail_incomplete(self);
-    pm_datum spelled = pm_read_string(self->tree, speaker, PM_SOURCE_VARIABLE);
+    pm_datum spelled = pm_read_string(self->tree, speaker, PM_LABEL_VARIABLE);
     self->message.role = usual_role(spelled, self->conversation->chat->built_in);
     if (!open_with_system(self->conversation, self->message.role, self->err) ||
         !read_weight(self) || !read_content(self) || !pm_read_calls(self) ||

@@ -17,7 +17,7 @@ static void put_own_variables(const pm_chat *chat, bool open_answer, pm_members 
     for (size_t i = 0; i < PM_CHAT_TOKENS; i++) {
         if (!chat->tokens[i]) continue;
         pm_datum token = pm_datum_word(chat->tokens[i]);
-        if (i == PM_CHAT_END && chat->closing_id >= 0) token.source = PM_SOURCE_CLOSING;
+        if (i == PM_CHAT_END && chat->closing_id >= 0) token.label = PM_LABEL_CLOSING;
         pm_members_put(variables, pm_datum_word(pm_chat_token_names[i]), token);
     }
 }
@@ -72,9 +72,9 @@ static bool count_losses(pm_conversation *conversation, bool open_answer, pm_lef
         memset(messages[i].rendered, 0, sizeof messages[i].rendered);
     for (size_t i = 0; i < rendering->stretch_count; i++) {
         pm_stretch stretch = rendering->stretches[i];
-        if (stretch.source == PM_SOURCE_TOOLS) left_out->tools = 0;
-        if (pm_message_of(stretch.source) >= 0)
-            messages[pm_message_of(stretch.source)].rendered[stretch.source % PM_PARTS] +=
+        if (stretch.label == PM_LABEL_TOOLS) left_out->tools = 0;
+        if (pm_message_of(stretch.label) >= 0)
+            messages[pm_message_of(stretch.label)].rendered[stretch.label % PM_PARTS] +=
                 stretch.size;
     }
     for (const pm_message *message = messages; message < messages + conversation->count;

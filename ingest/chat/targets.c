@@ -48,8 +48,8 @@ static bool take_marked(pm_conversation *conversation, pm_error *err) {
         pm_stretch stretch = rendering->stretches[i];
         if (pm_message_of(stretch.turn) >= 0)
             message = pm_message_of(stretch.turn);
-        else if (pm_message_of(stretch.source) >= 0)
-            message = pm_message_of(stretch.source);
+        else if (pm_message_of(stretch.label) >= 0)
+            message = pm_message_of(stretch.label);
         const pm_message *owner = message < 0 ? NULL : &conversation->messages[message];
         bool masked = owner && owner->masked;
         if (stretch.generation && !masked &&
@@ -82,7 +82,7 @@ static pm_view whole(const pm_rendering *rendering) {
 static pm_view own_text_before(const pm_rendering *rendering, const pm_stretch *after, size_t end,
                                bool after_turns) {
     size_t size = 0;
-    for (; after > rendering->stretches && !after[-1].source && !(after_turns && after[-1].turn);
+    for (; after > rendering->stretches && !after[-1].label && !(after_turns && after[-1].turn);
          after--)
         size += after[-1].size;
     return (pm_view){rendering->text + end - size, size};
@@ -174,13 +174,13 @@ static size_t answer_start(const finder *self, const turn *answer, const opening
 // ---- Where it ends
 
 static bool is_foreign(const finder *self, const turn *answer, pm_stretch stretch) {
-    int64_t message = pm_message_of(stretch.source);
+    int64_t message = pm_message_of(stretch.label);
     return message > answer->message && !self->conversation->messages[message].answer;
 }
 
 static bool is_call(pm_stretch stretch, int64_t message) {
-    return stretch.source == pm_source_of((size_t)message, PM_PART_CALLS) ||
-           stretch.source == pm_source_of((size_t)message, PM_PART_ARGUMENTS);
+    return stretch.label == pm_label_of((size_t)message, PM_PART_CALLS) ||
+           stretch.label == pm_label_of((size_t)message, PM_PART_ARGUMENTS);
 }
 
 static int64_t call_bytes(const pm_rendering *rendering, int64_t message) {
@@ -206,11 +206,11 @@ static bool add_round_results(finder *self, const turn *answer, pm_target target
         if (is_foreign(self, answer, *stretch)) {
             in_results = true;
             rest = target.end;
-        } else if (!in_results && !stretch->source) {
+        } else if (!in_results && !stretch->label) {
             if (calls_left > 0) continue;
             call_end = at + common_prefix(ending, (pm_view){self->text + at, stretch->size});
             in_results = true;
-        } else if (stretch->source == pm_source_of((size_t)answer->message, PM_PART_CONTENT)) {
+        } else if (stretch->label == pm_label_of((size_t)answer->message, PM_PART_CONTENT)) {
             rest = PM_MIN(rest, at);
         }
         if (is_call(*stretch, answer->message)) calls_left -= stretch->size;
@@ -222,7 +222,7 @@ static bool add_round_results(finder *self, const turn *answer, pm_target target
 // White space after the end of a turn only parts it from the next: no model gets to write it.
 static size_t answer_end(const finder *self, const turn *answer) {
     const pm_stretch *last = answer->after - 1;
-    size_t least = answer->end - (last->source ? 0 : last->size), end = answer->end;
+    size_t least = answer->end - (last->label ? 0 : last->size), end = answer->end;
     while (end > least && pm_json_is_space(self->text[end - 1])) end--;
     return end > least ? end : answer->end;
 }
@@ -242,7 +242,7 @@ static size_t after_end_token(const finder *self, const turn *answer) {
 static size_t after_next_marker(const finder *self, const turn *answer) {
     const pm_conversation *conversation = self->conversation;
     if (!conversation->chat->open_ended || answer->end == conversation->rendering.size ||
-        answer->after->source)
+        answer->after->label)
         return 0;
     size_t end = answer->end + answer->after->size,
            start = skip_spaces(self->text, answer->end, end);
@@ -277,8 +277,8 @@ static bool is_misplaced(const pm_message *messages, int64_t message, int64_t ow
 
 static bool check_turn(const finder *self, const turn *current) {
     for (const pm_stretch *stretch = current->first; stretch < current->after; stretch++) {
-        int64_t message = pm_message_of(stretch->source);
-        if (message >= 0 && stretch->source % PM_PARTS == PM_PART_CONTENT &&
+        int64_t message = pm_message_of(stretch->label);
+        if (message >= 0 && stretch->label % PM_PARTS == PM_PART_CONTENT &&
             is_misplaced(self->conversation->messages, message, current->message))
             return pm_fail_record(self->err,
                                   "%s: it does not write message %lld in that message's own pass "
@@ -295,7 +295,7 @@ static void claim_last_answer(const pm_conversation *conversation, turn *tail) {
     int64_t last = (int64_t)conversation->count - 1;
     if (tail->message >= 0 || tail->end < conversation->rendering.size) return;
     for (const pm_stretch *stretch = tail->first; stretch < tail->after; stretch++) {
-        if (pm_message_of(stretch->source) == last) tail->message = last;
+        if (pm_message_of(stretch->label) == last) tail->message = last;
     }
 }
 

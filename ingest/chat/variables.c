@@ -14,8 +14,8 @@ static bool is_reserved(pm_datum name) {
 static bool read_structure(pm_conversation *conversation, pm_json_tree *tree, pm_node *record,
                            const char *key, pm_datum_kind kind, pm_datum *value, pm_error *err) {
     pm_node *node = pm_node_member(tree, record, pm_view_of(key));
-    uint32_t source = kind == PM_DATUM_LIST ? PM_SOURCE_TOOLS : PM_SOURCE_VARIABLE;
-    if (!pm_read_embedded(conversation, tree, node, source, value, err)) return false;
+    uint32_t label = kind == PM_DATUM_LIST ? PM_LABEL_TOOLS : PM_LABEL_VARIABLE;
+    if (!pm_read_embedded(conversation, tree, node, label, value, err)) return false;
     if (value->kind != kind && pm_datum_is_blank(*value)) *value = pm_datum_absent();
     return value->kind == kind || !value->kind ||
            pm_fail_record(err, "\"%s\" is neither %s nor a string that holds one in JSON", key,
@@ -30,7 +30,7 @@ static bool read_other_keys(pm_conversation *conversation, pm_json_tree *tree, p
         if (node->used || node->type == PM_NODE_NULL) continue;
         pm_datum key = pm_read_string(tree, name, 0), value;
         if (is_reserved(key) || !pm_template_has_variable(template, key)) continue;
-        if (!pm_read_datum(conversation, tree, node, PM_SOURCE_VARIABLE, &value, err)) return false;
+        if (!pm_read_datum(conversation, tree, node, PM_LABEL_VARIABLE, &value, err)) return false;
         pm_members_put(&conversation->variables, key, value);
         node->used = true;
     }

@@ -103,7 +103,7 @@ static pm_datum run_strftime(jinja *vm, const jinja_call *call) {
     }
     if ((size == 0 && format.size > 0) || !pm_is_utf8(date, size))
         jinja_refuse(vm, "the date format \"%.*s\"", JINJA_SHOWN(format));
-    return pm_datum_text(date, size, jinja_text_source(vm, format));
+    return pm_datum_text(date, size, jinja_text_label(vm, format));
 }
 
 static pm_datum run_unsupported(jinja *vm, const jinja_call *call) {

@@ -31,18 +31,18 @@ typedef enum {
 // Bytes of a text that have one origin.
 typedef struct {
     uint32_t size;
-    uint32_t source; // that of the datum they were taken from; 0 for the template's own
-    uint32_t turn;   // the source of the object that the outermost loop had in hand; or 0
+    uint32_t label;  // that of the datum they were taken from; 0 for the template's own
+    uint32_t turn;   // the label of the object that the outermost loop had in hand; or 0
     bool generation; // written within {% generation %}
 } pm_stretch;
 
 typedef struct pm_datum pm_datum;
 struct pm_datum {
     uint8_t kind;
-    bool safe;       // a text that has passed the filter `safe`
-    uint32_t size;   // bytes of a text or of `digits`, items of a list, members of an object
-    uint32_t source; // the caller's label for a part of its data; 0 for the template's own
-    uint32_t skip;   // bytes of `stretches` that lie before the text
+    bool safe;      // a text that has passed the filter `safe`
+    uint32_t size;  // bytes of a text or of `digits`, items of a list, members of an object
+    uint32_t label; // the caller's number for a part of its data; 0 for the template's own
+    uint32_t skip;  // bytes of `stretches` that lie before the text
     union {
         int64_t integer; // a boolean's too
         struct {
@@ -51,7 +51,7 @@ struct pm_datum {
         };
         struct {
             const char *text; // valid UTF-8 with no terminator; the name of what is undefined
-            const pm_stretch *stretches; // NULL if all of it is from `source`
+            const pm_stretch *stretches; // NULL if all of it has `label`
         };
         struct {
             const pm_datum *items; // of an object: key, value, key, value
@@ -72,8 +72,8 @@ static inline pm_datum pm_datum_none(void) {
     return (pm_datum){.kind = PM_DATUM_NONE};
 }
 
-static inline pm_datum pm_datum_text(const char *text, size_t size, uint32_t source) {
-    return (pm_datum){PM_DATUM_TEXT, .size = (uint32_t)size, .source = source, .text = text};
+static inline pm_datum pm_datum_text(const char *text, size_t size, uint32_t label) {
+    return (pm_datum){PM_DATUM_TEXT, .size = (uint32_t)size, .label = label, .text = text};
 }
 
 static inline pm_datum pm_datum_word(const char *word) {

@@ -34,7 +34,7 @@ static pm_datum make_sequence(jinja *vm, const jinja_node *node) {
 static pm_datum read_item(jinja *vm, const jinja_node *node) {
     pm_datum holder = jinja_evaluate(vm, node->a);
     pm_datum item = jinja_item(vm, holder, jinja_evaluate(vm, node->b));
-    if (vm->loops > 0 && !vm->turn && item.kind == PM_DATUM_OBJECT) vm->turn = item.source;
+    if (vm->loops > 0 && !vm->turn && item.kind == PM_DATUM_OBJECT) vm->turn = item.label;
     return item;
 }
 

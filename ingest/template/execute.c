@@ -74,7 +74,7 @@ static flow run_iteration(jinja *vm, const jinja_node *node, jinja_loop *loop, j
     pm_datum item = loop->items.items[loop->position];
     uint32_t outer_turn = vm->turn;
     size_t outer = open_scope(vm);
-    if (!vm->turn && item.kind == PM_DATUM_OBJECT) vm->turn = item.source;
+    if (!vm->turn && item.kind == PM_DATUM_OBJECT) vm->turn = item.label;
     vm->loops++;
     bind(vm, JINJA_LOOP_SYMBOL, (pm_datum){PM_DATUM_LOOP, .loop = loop});
     assign(vm, node->a, item);

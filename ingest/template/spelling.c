@@ -36,12 +36,12 @@ static void format_real(jinja *vm, double real, char text[NUMBER_BYTES]) {
 
 static void spell_number(speller *self, pm_datum number) {
     char digits[NUMBER_BYTES];
-    pm_datum text = pm_datum_text(digits, 0, number.source);
+    pm_datum text = pm_datum_text(digits, 0, number.label);
     jinja_charge(self->vm, STEPS_PER_PRINTF / 4);
     if (number.kind == PM_DATUM_INTEGER)
         (void)snprintf(digits, sizeof digits, "%" PRId64, number.integer);
     else if (number.digits)
-        text = pm_datum_text(number.digits, number.size, number.source);
+        text = pm_datum_text(number.digits, number.size, number.label);
     else if (isnan(number.real))
         text.text = self->json ? "NaN" : "nan";
     else if (isinf(number.real))
@@ -150,19 +150,19 @@ static void spell_container(speller *self, pm_datum value) {
     jinja_write_word(vm, &self->out, is_object ? "}" : is_tuple ? ")" : "]");
 }
 
-static void spell_constant(speller *self, const char *json, const char *python, uint32_t source) {
+static void spell_constant(speller *self, const char *json, const char *python, uint32_t label) {
     const char *word = self->json ? json : python;
-    jinja_write(self->vm, &self->out, pm_datum_text(word, strlen(word), source));
+    jinja_write(self->vm, &self->out, pm_datum_text(word, strlen(word), label));
 }
 
 static void spell(speller *self, pm_datum value) {
     jinja_descend(self->vm);
     if (value.kind == PM_DATUM_NONE)
-        spell_constant(self, "null", "None", value.source);
+        spell_constant(self, "null", "None", value.label);
     else if (value.kind == PM_DATUM_BOOLEAN && value.integer)
-        spell_constant(self, "true", "True", value.source);
+        spell_constant(self, "true", "True", value.label);
     else if (value.kind == PM_DATUM_BOOLEAN)
-        spell_constant(self, "false", "False", value.source);
+        spell_constant(self, "false", "False", value.label);
     else if (jinja_is_number(value))
         spell_number(self, value);
     else if (value.kind == PM_DATUM_TEXT && (self->json || !value.safe))

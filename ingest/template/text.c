@@ -11,7 +11,7 @@ static void add_stretch(jinja *vm, jinja_writer *out, pm_stretch added) {
     if (vm->turn && (out->prints || !added.turn)) added.turn = vm->turn;
     added.generation |= out->generation;
     pm_stretch *last = out->stretch_count ? &out->stretches[out->stretch_count - 1] : NULL;
-    if (last && last->source == added.source && last->turn == added.turn &&
+    if (last && last->label == added.label && last->turn == added.turn &&
         last->generation == added.generation) {
         last->size += added.size;
         return;
@@ -28,7 +28,7 @@ static void add_bytes(jinja *vm, jinja_writer *out, const char *bytes, size_t si
 
 // What the text's first stretch has from the text's start on. The text is not empty.
 static pm_stretch first_stretch(pm_datum text) {
-    if (!text.stretches) return (pm_stretch){text.size, .source = text.source};
+    if (!text.stretches) return (pm_stretch){text.size, .label = text.label};
     pm_stretch first = text.stretches[0];
     first.size -= text.skip;
     return first;
@@ -85,13 +85,13 @@ pm_datum jinja_cut(jinja *vm, pm_datum text, size_t start, size_t end) {
     return text;
 }
 
-uint32_t jinja_text_source(jinja *vm, pm_datum text) {
+uint32_t jinja_text_label(jinja *vm, pm_datum text) {
     while (text.size > 0) {
         pm_stretch first = first_stretch(text);
-        if (first.source) return first.source;
+        if (first.label) return first.label;
         text = jinja_cut(vm, text, PM_MIN(first.size, text.size), text.size);
     }
-    return text.source;
+    return text.label;
 }
 
 int32_t jinja_next_char(pm_datum text, size_t *offset) {

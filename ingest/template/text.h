@@ -23,7 +23,7 @@ pm_datum jinja_written(const jinja_writer *out);
 pm_datum jinja_join_two(jinja *vm, pm_datum left, pm_datum right);
 
 pm_datum jinja_cut(jinja *vm, pm_datum text, size_t start, size_t end); // in bytes
-uint32_t jinja_text_source(jinja *vm, pm_datum text);                   // the first that is not 0
+uint32_t jinja_text_label(jinja *vm, pm_datum text);                    // the first that is not 0
 
 // The character at a byte offset, which is moved past it.
 int32_t jinja_next_char(pm_datum text, size_t *offset);

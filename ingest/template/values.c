@@ -34,19 +34,19 @@ pm_datum jinja_as_generator(jinja *vm, const jinja_list *list) {
     return generator;
 }
 
-static uint32_t source_of(jinja *vm, pm_datum value) {
-    while (value.kind == PM_DATUM_LIST && !value.source && value.size > 0) {
+static uint32_t label_of(jinja *vm, pm_datum value) {
+    while (value.kind == PM_DATUM_LIST && !value.label && value.size > 0) {
         jinja_charge(vm, 1);
         value = value.items[0];
     }
-    return value.kind == PM_DATUM_TEXT ? jinja_text_source(vm, value) : value.source;
+    return value.kind == PM_DATUM_TEXT ? jinja_text_label(vm, value) : value.label;
 }
 
 pm_datum jinja_as_object(jinja *vm, const jinja_list *object) {
     pm_datum made = jinja_as_list(object, PM_DATUM_OBJECT);
     made.size /= 2;
-    for (size_t i = 1; i < object->count && !made.source; i += 2)
-        made.source = source_of(vm, object->items[i]);
+    for (size_t i = 1; i < object->count && !made.label; i += 2)
+        made.label = label_of(vm, object->items[i]);
     return made;
 }
 

@@ -20,7 +20,7 @@ void jinja_append(jinja *vm, jinja_list *list, pm_datum item);
 void jinja_put(jinja *vm, jinja_list *object, pm_datum key, pm_datum value);
 pm_datum jinja_as_list(const jinja_list *list, pm_datum_kind kind);
 pm_datum jinja_as_generator(jinja *vm, const jinja_list *list);
-// An object made of a message's parts counts as that message: it takes the first source within it.
+// An object made of a message's parts counts as that message: it takes the first label within it.
 pm_datum jinja_as_object(jinja *vm, const jinja_list *object);
 
 static inline pm_datum jinja_undefined(pm_datum name) {
