@@ -75,7 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     place_file(run.text, PM_PARENT_FILE, (pm_view){(const char *)data, size});
     read_run_file(run.text);
     for (size_t i = 0; i < PM_COUNT(mixtures); i++) {
-        const pm_mixture_options options = {stores, i + 1, i ? weights : NULL};
+        const pm_mixture_options options = {stores, i + 1, .weights = i ? weights : NULL};
         if (!mixtures[i] && !(mixtures[i] = pm_mixture_open(&options, &(pm_error){0}))) abort();
         branch_off(run.text, stores, mixtures[i]);
     }
