@@ -40,16 +40,18 @@ static parsed parse_once(pm_view text) {
 }
 
 // json-c 0.16 silently leaves out what it has no memory for, so results are checked by comparing.
-// The texts decide where there is a NaN, which equals nothing.
-static bool are_alike(json_object *first, json_object *second) {
+// The texts decide where there is a NaN, which equals nothing. A value holds only its last text, so
+// `style` must be that of any text which is still in use.
+static bool are_alike(json_object *first, json_object *second, int style) {
     if (json_object_equal(first, second)) return true;
-    const char *texts[] = {json_object_to_json_string(first), json_object_to_json_string(second)};
+    const char *texts[] = {json_object_to_json_string_ext(first, style),
+                           json_object_to_json_string_ext(second, style)};
     return texts[0] && texts[1] && strcmp(texts[0], texts[1]) == 0;
 }
 
 static bool check_parse(pm_view text, parsed first, const char *place, pm_error *err) {
     parsed second = parse_once(text);
-    bool repeats = are_alike(first.value, second.value);
+    bool repeats = are_alike(first.value, second.value, JSON_C_TO_STRING_PLAIN);
     json_object_put(second.value);
     if (first.out_of_memory || !repeats) return pm_fail(err, "%s: out of memory", place);
     if (!first.fault) return true;
@@ -86,10 +88,10 @@ json_object *pm_json_read(const char *path, pm_error *err) {
 
 const char *pm_json_spell(json_object *value, int style, const char *place, pm_error *err) {
     size_t size = 0;
-    const char *text =
-        json_object_to_json_string_length(value, style | JSON_C_TO_STRING_NOSLASHESCAPE, &size);
+    style |= JSON_C_TO_STRING_NOSLASHESCAPE;
+    const char *text = json_object_to_json_string_length(value, style, &size);
     json_object *read_back = text ? pm_json_parse(text, size, place, err) : NULL;
-    bool is_whole = read_back && are_alike(value, read_back);
+    bool is_whole = read_back && are_alike(value, read_back, style);
     json_object_put(read_back);
     if (!is_whole) pm_fail(err, "%s: out of memory", place);
     return is_whole ? text : NULL;

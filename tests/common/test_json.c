@@ -66,6 +66,21 @@ static void test_numbers_that_are_not_finite_are_read_and_kept(void **state) {
     json_object_put(first);
 }
 
+// A NaN does not read back as an equal value, so the texts are compared as well.
+static void test_a_value_with_a_nan_is_spelled_as_asked(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{\"a/b\": [1, NaN]}", "{\"a/b\":[1,NaN]}"},
+        {"[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, NaN]", "[1,2,3,4,5,6,7,8,9,10,11,12,NaN]"}};
+    for (size_t i = 0; i < PM_COUNT(cases); i++) {
+        json_object *value = parse(cases[i][0]);
+        const char *text = pm_json_spell(value, JSON_C_TO_STRING_PLAIN, "x.json", &err);
+        assert_ok(text, &err);
+        assert_string_equal(text, cases[i][1]);
+        json_object_put(value);
+    }
+}
+
 static void test_members_are_taken_by_type(void **state) {
     (void)state;
     json_object *first =
@@ -125,6 +140,7 @@ int main(void) {
         cmocka_unit_test(test_nesting_is_bounded),
         cmocka_unit_test(test_escapes_are_undone),
         cmocka_unit_test(test_numbers_that_are_not_finite_are_read_and_kept),
+        cmocka_unit_test(test_a_value_with_a_nan_is_spelled_as_asked),
         cmocka_unit_test(test_members_are_taken_by_type),
         cmocka_unit_test(test_writer_escapes_and_nests),
         cmocka_unit_test(test_reals_read_back_exactly),
