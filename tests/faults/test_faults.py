@@ -129,7 +129,8 @@ def bytes_in(folder):
 def check_fault(pm, run, kind, call):
     result = run_with_fault(pm, run, f"{kind}:{call}")
     allowed = (0, -signal.SIGKILL) if kind == "kill" else (0, 1)
-    if kind == "allocation" and LIBRARY_CRASH.search(result.stderr):
+    stack = re.sub(r"pm-\w+: .*\n", "", result.stderr)  # another thread may print in between
+    if kind == "allocation" and LIBRARY_CRASH.search(stack):
         allowed = (-signal.SIGSEGV,)
     assert result.returncode in allowed, f"status {result.returncode}: {result.stderr}"
     if result.returncode == 1:
