@@ -14,7 +14,7 @@ static pm_flat new_weights(const pm_model *model) {
 }
 
 static void save_base(const char *folder) {
-    const pm_model model = pm_model_of(1, 32, ids.vocab_size);
+    const pm_model model = pm_mamba1_model_of(1, 32, ids.vocab_size);
     const pm_flat weights = new_weights(&model);
     if (!pm_save_model(folder, &model, &ids, weights, PM_BF16, NULL, &(pm_error){0})) abort();
     free(weights.host);

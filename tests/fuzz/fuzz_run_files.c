@@ -4,6 +4,7 @@
 
 #include "tests/fuzz/folder.h"
 #include "train/run/branch.h"
+#include "train/run/identity.h"
 #include "train/run/run_file.h"
 
 #define STORE "tests/fuzz/seeds/store/packs.db"
