@@ -310,14 +310,17 @@ static void neighbours_change_no_bit_of_a_document_even_with_a_nan(void **state)
 // ---- The plan
 
 static void a_device_without_fp8_refuses_it(void **state) {
-    pm_device lacking = *device_of(state);
-    lacking.has_fp8 = false;
+    (void)state;
+    pm_error err;
+    pm_device *lacking = pm_device_open(PM_DEVICE_CPU, 0, &err);
+    assert_ok(lacking, &err);
+    lacking->has_fp8 = false;
     pm_engine_options options = {small_model(), .training = true, .step_tokens = 64};
     pm_memory_plan plan;
-    pm_error err;
-    assert_ok(pm_plan_memory(&lacking, &options, &plan, &err), &err);
+    assert_ok(pm_plan_memory(lacking, &options, &plan, &err), &err);
     options.fp8 = true;
-    assert_fails(pm_plan_memory(&lacking, &options, &plan, &err), &err, "--precision bf16");
+    assert_fails(pm_plan_memory(lacking, &options, &plan, &err), &err, "--precision bf16");
+    pm_device_close(lacking);
 }
 
 int main(void) {
@@ -329,7 +332,7 @@ int main(void) {
         ON_BOTH_DEVICES(training_differs_from_bf16_and_evaluation_does_not),
         ON_BOTH_DEVICES(repeating_and_recomputing_give_the_same_step),
         ON_BOTH_DEVICES(neighbours_change_no_bit_of_a_document_even_with_a_nan),
-        cmocka_unit_test_prestate(a_device_without_fp8_refuses_it, (void *)&trial_cpu),
+        cmocka_unit_test(a_device_without_fp8_refuses_it),
     };
     return cmocka_run_group_tests(tests, NULL, close_devices);
 }
