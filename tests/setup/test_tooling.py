@@ -81,6 +81,7 @@ def check_closing_line(result, closing_line):
         ("pack/a.c", '"kernels/kernels.h"', False),
         ("common/a.h", '"schema/corpus.h"', False),
         ("train/a.c", '"../ingest/a.h"', False),
+        ("library/a.c", '"train/engine/engine.h"', False),
         ("tools/a.c", "<sqlite3.h>", False),
         ("train/a.c", "<cuda_runtime.h>", False),
     ],
@@ -125,7 +126,7 @@ def test_a_type_name_has_one_meaning(tmp_path, second, allowed):
 
 
 def check_sources(root, files):
-    for folder in ("common", "schema", "ingest", "pack", "kernels", "train", "tools"):
+    for folder in ("common", "schema", "ingest", "pack", "kernels", "train", "library", "tools"):
         (root / folder).mkdir()
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
