@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from tools.peers.train.compare import ROOT
+from tools.peers.train.compare import add_peer_options
 from tools.peers.train.ratios import Result, table
 
 SIZES = [(2048, 16, 2048), (256, 8, 256)]  # width, batch, length; Triton tunes on the first
@@ -85,20 +85,17 @@ def all_pairs() -> list[Pair]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="layers", description=__doc__)
-    add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help="the JSON file of all results")
-    add("--site", type=Path, default=ROOT / "build/peer/site", help="where mamba_ssm is")
-    add("--tunings", type=Path, help="keeps Triton's autotuning for the next run")
+    add_peer_options(parser)
     options = parser.parse_args()
     sys.path.append(str(options.site))
     from tools.peers.train import compiling
 
     pairs = all_pairs()
     if options.tunings:
-        compiling.load_tunings(options.tunings)
+        compiling.load_tunings(Path(options.tunings))
     compiling.prepare([partial(pair.both_passes, pair.layers[1]) for pair in pairs])
     if options.tunings:
-        compiling.save_tunings(options.tunings)
+        compiling.save_tunings(Path(options.tunings))
     results = [pair.compare() for pair in pairs]
     options.output.write_text(json.dumps({"torch": torch.__version__, "results": results}))
     print(as_markdown(results))
