@@ -89,13 +89,20 @@ json_object *pm_json_read(const char *path, pm_error *err) {
 const char *pm_json_spell(json_object *value, int style, const char *place, pm_error *err) {
     size_t first_size = 0, size = 0;
     style |= JSON_C_TO_STRING_NOSLASHESCAPE;
+    errno = 0;
     // Indentation that is left out would not show in the value that is read back.
     (void)json_object_to_json_string_length(value, style, &first_size);
     const char *text = json_object_to_json_string_length(value, style, &size);
-    json_object *read_back = text ? pm_json_parse(text, size, place, err) : NULL;
-    bool is_whole = read_back && size == first_size && are_alike(value, read_back, style);
+    const bool had_memory = errno != ENOMEM;
+    json_object *read_back =
+        text && size == first_size ? pm_json_parse(text, size, place, err) : NULL;
+    const bool is_whole = read_back && are_alike(value, read_back, style);
+    // json-c reads a number such as 01e, and spells it as another.
+    if (read_back && !is_whole && had_memory && errno != ENOMEM)
+        pm_fail(err, "%s: not valid JSON: a number has no digit after its e", place);
+    else if (!is_whole)
+        pm_fail(err, "%s: out of memory", place);
     json_object_put(read_back);
-    if (!is_whole) pm_fail(err, "%s: out of memory", place);
     return is_whole ? text : NULL;
 }
 

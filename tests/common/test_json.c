@@ -81,6 +81,18 @@ static void test_a_value_with_a_nan_is_spelled_as_asked(void **state) {
     }
 }
 
+static void test_a_number_that_would_change_is_not_spelled(void **state) {
+    (void)state;
+    static const char *const texts[] = {"[01e]", "[111111111111111111111111111111E+]"};
+    for (size_t i = 0; i < PM_COUNT(texts); i++) {
+        json_object *value = parse(texts[i]);
+        assert_null(pm_json_spell(value, JSON_C_TO_STRING_PLAIN, "x.json", &err));
+        assert_string_equal(err.message,
+                            "x.json: not valid JSON: a number has no digit after its e");
+        json_object_put(value);
+    }
+}
+
 static void test_members_are_taken_by_type(void **state) {
     (void)state;
     json_object *first =
@@ -141,6 +153,7 @@ int main(void) {
         cmocka_unit_test(test_escapes_are_undone),
         cmocka_unit_test(test_numbers_that_are_not_finite_are_read_and_kept),
         cmocka_unit_test(test_a_value_with_a_nan_is_spelled_as_asked),
+        cmocka_unit_test(test_a_number_that_would_change_is_not_spelled),
         cmocka_unit_test(test_members_are_taken_by_type),
         cmocka_unit_test(test_writer_escapes_and_nests),
         cmocka_unit_test(test_reals_read_back_exactly),
