@@ -1,9 +1,9 @@
 // What the library's files share. A layer is a model of one block, run without the engine.
 #pragma once
 
+#include "common/carver.h"
 #include "library/packmamba.h"
 #include "train/model/block.h"
-#include "train/model/carver.h"
 
 struct packmamba_layer {
     pm_device *device;

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/carver.h"
 #include "common/memory.h"
 #include "tools/bench/machine.h"
 #include "train/engine/buffers.h"
-#include "train/model/carver.h"
 #include "train/model/linear.h"
 #include "train/model/state.h"
 

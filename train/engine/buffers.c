@@ -1,8 +1,8 @@
 #include "train/engine/buffers.h"
 
+#include "common/carver.h"
 #include "common/memory.h"
 #include "train/engine/shards.h"
-#include "train/model/carver.h"
 #include "train/model/state.h"
 
 enum { FLOAT_BYTES = sizeof(float), MOST_HEAD_TOKENS = 16384, MIB = 1 << 20 };

@@ -46,7 +46,7 @@ void write_reach(const pm_batch &batch, uint8_t *reach) {
 size_t batch_bytes(const pm_limits &limits) {
     Carver counter{nullptr};
     carve(counter, limits, limits.tokens, limits.tokens);
-    return counter.bytes;
+    return counter.used_bytes;
 }
 
 bool fit_staging(Device &device, char *on_device, pm_error *err) {
@@ -117,6 +117,6 @@ void load_batch(pm_device *base, const pm_batch *from) {
         plan_strips(*from, here.by_id, staging.spare, here.strips, here.totals, batch);
         end = here.strips + batch.strip_count;
     }
-    device.kernels->copy(base, remote.base, host.base, static_cast<char *>(end) - host.base);
+    device.kernels->copy(base, remote.memory, host.memory, static_cast<char *>(end) - host.memory);
     check(device, cudaEventRecord(staging.copied[slot], device.stream), "sending a micro-batch");
 }

@@ -4,6 +4,10 @@
 #include "kernels/cuda/primitives/ptx.cuh"
 #include "kernels/cuda/runtime/batch.cuh"
 
+extern "C" {
+#include "common/carver.h"
+}
+
 // All that the smallest of the supported GPUs gives a block.
 constexpr size_t LEAST_SHARED_BYTES = 99 << 10;
 
@@ -61,15 +65,11 @@ inline bool is_aligned(pm_rows rows, size_t element_bytes) {
     return (reinterpret_cast<uintptr_t>(rows.data) | rows.pitch * element_bytes) % 16 == 0;
 }
 
-// Hands out aligned arrays from one block of memory. From a null base it only counts bytes.
-struct Carver {
-    char *base;
-    size_t bytes = 0;
+struct Carver : pm_carver {
+    explicit Carver(char *from) : pm_carver{from, 0} {}
 
     template <class X> X *take(int64_t count) {
-        X *first = base ? reinterpret_cast<X *>(base + bytes) : nullptr;
-        bytes += pm_round_up(count * sizeof(X), 256);
-        return first;
+        return static_cast<X *>(pm_carve(this, count * sizeof(X)));
     }
 };
 

@@ -84,7 +84,7 @@ size_t scan_work_bytes(const pm_limits &limits) {
     Carver counter{nullptr};
     Scan unused;
     carve_work(counter, limits, unused);
-    return counter.bytes;
+    return counter.used_bytes;
 }
 
 size_t scan_saved_bytes(const pm_device *, int64_t tokens, int64_t channels) {

@@ -102,14 +102,14 @@ size_t ssd_saved_bytes(const pm_device *, int64_t tokens, const pm_ssd_shape *sh
     Carver counter{nullptr};
     Ssd unused;
     carve_saved(counter, tokens, *shape, unused);
-    return counter.bytes;
+    return counter.used_bytes;
 }
 
 size_t ssd_work_bytes(const Device &device, const pm_limits &limits) {
     Carver counter{nullptr};
     Ssd unused;
     if (pm_ssd_takes(&limits.ssd)) carve_work(counter, device, limits, unused);
-    return counter.bytes;
+    return counter.used_bytes;
 }
 
 void ssd_forward(pm_device *base, const pm_ssd *op) {
