@@ -123,12 +123,13 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
 }
 
 // Seconds for one token in one channel of 128 states. On a GPU they are an H100's at 64 heads,
-// from `pm-bench operators`. Those for a spread document are estimates from memory traffic.
+// from `pm-bench operators` and `costs`. Those for a spread document are estimates from memory
+// traffic.
 static pm_block_costs costs(const pm_model *model, bool is_gpu) {
     const double channels = (double)channels_of(model);
     const double scanned = (double)ssd_state_floats(model) / 128;
     return (pm_block_costs){.token =
-                                is_gpu ? channels * 1e-11 + scanned * 0.9e-11 : scanned * 60e-9,
+                                is_gpu ? channels * 1.85e-11 + scanned * 0.9e-11 : scanned * 60e-9,
                             .long_token = scanned * (is_gpu ? 0.2e-11 : 0),
                             .spread_token = scanned * (is_gpu ? 0.4e-11 : 20e-9),
                             .long_share = (double)model->mamba2.heads / 176};

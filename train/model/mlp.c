@@ -48,10 +48,12 @@ static pm_array_specs arrays(const pm_model *model, const pm_device *device, int
                             }};
 }
 
-// The activation is bound by memory: both ways, it moves `up` and `hidden` three times each.
+// The activation is bound by memory: both ways, it moves `up` and `hidden` three times each. A GPU
+// also runs the products below the planner's usual rate; that term is fitted to Granite 1B.
 static pm_block_costs costs(const pm_model *model, bool is_gpu) {
-    const double values = 3 * (double)(up_columns(model) + model->mlp.channels);
-    return (pm_block_costs){.token = values * (is_gpu ? 2 / 2.7e12 : 4 / 10e9)};
+    const double columns = (double)(up_columns(model) + model->mlp.channels);
+    const double shortfall = is_gpu ? columns * (double)model->width * 1.3e-15 : 0;
+    return (pm_block_costs){.token = 3 * columns * (is_gpu ? 2 / 2.7e12 : 4 / 10e9) + shortfall};
 }
 
 // The block on one mini-sequence, which may be the whole micro-batch.
