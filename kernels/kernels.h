@@ -349,6 +349,8 @@ enum { PM_LIVE_MARKS = 1 << 16 };
 // profiler expand this list, so a new operator is one line here and one function in each of them.
 #define PM_OPERATORS(X)                                                                            \
     X(matmul, const pm_matmul *op)                                                                 \
+    /* One product and then the other. A device may fuse two that share `out` or `a`. */           \
+    X(matmul_pair, const pm_matmul *first, const pm_matmul *second)                                \
     X(quantize, const pm_quantize *op)                                                             \
     X(quantize_weight, const pm_quantize_weight *op)                                               \
     X(quantize_transposed, const pm_quantize_transposed *op)                                       \

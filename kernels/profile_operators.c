@@ -12,14 +12,17 @@ static double saved_bytes(const pm_device *device, const pm_scan *op) {
     return op->saved ? (double)PASS(scan_saved_bytes, tokens, op->channels) : 0;
 }
 
+static double result_bytes(const pm_device *device, const pm_matmul *op) {
+    return (double)(op->m * op->n) * (op->fp32_out ? sizeof(float) : device->activation_bytes);
+}
+
 static cost with_products(const pm_device *device, cost total, const pm_products *products) {
     for (int i = 0; i < products->count; i++) {
         const pm_matmul *op = &products->each[i];
         double m = (double)op->m, n = (double)op->n, k = (double)op->k;
-        double out_bytes = m * n * (op->fp32_out ? sizeof(float) : device->activation_bytes);
         total.name = products->name;
         total.bytes += (m + n) * k * (op->b_scale ? 1 : device->activation_bytes) +
-                       out_bytes * (1 + op->accumulate);
+                       result_bytes(device, op) * (1 + op->accumulate);
         total.flops += 2 * m * n * k;
         if (op->b_scale) total.fp8_flops += 2 * m * n * k;
     }
@@ -30,6 +33,16 @@ void pm_profiled_matmul(pm_device *device, const pm_matmul *op) {
     cost all = with_products(device, (cost){0}, &(pm_products){op->name, op, 1});
     if (!all.name) all.name = "matmul";
     TIME_COST(all, PASS(matmul, op));
+}
+
+// It goes by the second's name, and what the two share counts once.
+void pm_profiled_matmul_pair(pm_device *device, const pm_matmul *first, const pm_matmul *second) {
+    const pm_matmul both[] = {*first, *second};
+    cost all = with_products(device, (cost){0}, &(pm_products){second->name, both, 2});
+    if (first->out.data == second->out.data) all.bytes -= 2 * result_bytes(device, first);
+    if (first->a.data == second->a.data)
+        all.bytes -= (double)(first->m * first->k) * device->activation_bytes;
+    TIME_COST(all, PASS(matmul_pair, first, second));
 }
 
 void pm_profiled_quantize(pm_device *device, const pm_quantize *op) {

@@ -104,3 +104,8 @@ void pm_cpu_matmul(pm_device *device, const pm_matmul *op) {
     else
         multiply_fp32(&cpu->blas, op);
 }
+
+void pm_cpu_matmul_pair(pm_device *device, const pm_matmul *first, const pm_matmul *second) {
+    pm_cpu_matmul(device, first);
+    pm_cpu_matmul(device, second);
+}

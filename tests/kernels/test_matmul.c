@@ -159,8 +159,8 @@ static void periodic_reference(rig *r, void *tensors) {
     const product *p = tensors;
     double sums[ROW_PERIOD * COLUMN_PERIOD] = {0};
     product corner = {p->op, p->a, p->b, &(tensor){.columns = COLUMN_PERIOD, .want = sums}};
-    corner.op.m = ROW_PERIOD;
-    corner.op.n = COLUMN_PERIOD;
+    corner.op.m = PM_MIN(p->op.m, ROW_PERIOD);
+    corner.op.n = PM_MIN(p->op.n, COLUMN_PERIOD);
     reference(r, &corner);
     for (int64_t i = 0; i < p->op.m; i++)
         for (int64_t j = 0; j < p->op.n; j++)
@@ -176,6 +176,11 @@ static const large_case large_cases[] = {{"in_proj", TRANSPOSE_B},
                                          {"out_proj", TRANSPOSE_B | FP32_OUT | ACCUMULATE},
                                          {"an input's gradient", 0}};
 
+static void make_periodic(const product *p) {
+    repeat_lines(p->a, false, ROW_PERIOD);
+    repeat_lines(p->b, !p->op.transpose_b, COLUMN_PERIOD);
+}
+
 // Large enough for an H100 to take it through our own kernel.
 static void large(rig *r) {
     const matmul_case c = {"large", .m = 8411, .n = 1536, .k = 2056};
@@ -183,13 +188,100 @@ static void large(rig *r) {
     rig_skip_if_large(c.m * c.n);
     rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
     product p = product_of(r, &c, ((const large_case *)r->row)->choices);
-    repeat_lines(p.a, false, ROW_PERIOD);
-    repeat_lines(p.b, !p.op.transpose_b, COLUMN_PERIOD);
+    make_periodic(&p);
     rig_check(r, periodic_reference, calls, &p);
+}
+
+typedef struct {
+    const char *name;
+    int64_t tokens, outputs, inputs, rank;
+    int64_t gap;
+} adapter_case;
+
+static void pair_calls(rig *r, void *tensors) {
+    const product *pair = tensors;
+    r->kernels->matmul_pair(r->device, &pair[0].op, &pair[1].op);
+}
+
+// An H100 sums the two in one kernel from 198 tiles on, and cuts what has over 65,536 rows, 16,384
+// columns or 1,792 tiles.
+static const adapter_case sums[] = {
+    {"too small to fuse", 33, 40, 24, .rank = 16},
+    {"an odd rank", 50700, 8, 8, .rank = 3},
+    {"three waves", 50700, 8, 72, .rank = 16, .gap = 8},
+    {"a rank of two steps", 50700, 8, 8, .rank = 72},
+    {"cut between rows", 70000, 8, 8, .rank = 8},
+    {"cut between columns", 776, 16648, 8, .rank = 8},
+    {"Granite's out_proj", 8411, 1536, 3072, .rank = 16},
+};
+
+static void sum_reference(rig *r, void *tensors) {
+    for (int i = 0; i < 2; i++) periodic_reference(r, (product *)tensors + i);
+}
+
+static void summed(rig *r) {
+    const adapter_case *c = r->row;
+    if (!r->device->is_gpu && c->tokens * c->outputs > 1 << 20) skip_without_gpu();
+    rig_skip_if_large(c->tokens * c->outputs / 8);
+    rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
+    for (size_t kind = 0; kind < PM_COUNT(large_cases); kind++) {
+        const matmul_case thin = {c->name, c->tokens, c->outputs, c->rank, c->gap, 0, 0};
+        product pair[2] = {product_of(r, &thin, large_cases[kind].choices)};
+        product *own = &pair[1];
+        *own = pair[0];
+        own->op.k = c->inputs;
+        own->op.accumulate = true;
+        own->a = operand(r, &thin, "x", c->tokens, c->inputs, false);
+        own->b = operand(r, &thin, "weight", c->inputs, c->outputs, own->op.transpose_b);
+        own->op.a = rows_of(own->a);
+        own->op.b = rows_of(own->b);
+        for (int i = 0; i < 2; i++) make_periodic(&pair[i]);
+        rig_check(r, sum_reference, pair_calls, pair);
+        rig_drop_from(r, pair[0].a);
+    }
+}
+
+// A GPU takes strips of up to 1,024 outputs, and ranges of 128 tokens or more.
+static const adapter_case thin_weights[] = {
+    {"one token", 1, 8, .rank = 8},
+    {"one stage", 16, 128, .rank = 16},
+    {"ragged edges", 77, 200, .rank = 16, .gap = 8},
+    {"a rank of 8 in three ranges", 300, 72, .rank = 8},
+    {"three strips", 50, 2120, .rank = 16},
+    {"too wide a rank", 40, 64, .rank = 24},
+    {"off alignment", 40, 34, .rank = 16},
+    {"Granite's in_proj", 3001, 6448, .rank = 16},
+};
+
+static void gradients_reference(rig *r, void *tensors) {
+    for (int i = 0; i < 2; i++) reference(r, (product *)tensors + i);
+}
+
+static void both_gradients(rig *r) {
+    const adapter_case *c = r->row;
+    if (!r->device->is_gpu && c->tokens * c->outputs > 1 << 20) skip_without_gpu();
+    rig_skip_if_large(c->tokens * c->outputs / 8);
+    rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
+    for (int accumulate = 0; accumulate < 2; accumulate++) {
+        const matmul_case dx = {c->name, c->tokens, c->rank, c->outputs, c->gap, 0, 0.3F};
+        product pair[2] = {product_of(r, &dx, 0)};
+        product *dw = &pair[1];
+        dw->a = pair[0].a;
+        dw->b = operand(r, &dx, "x", c->tokens, c->rank, false);
+        dw->out = rig_floats(r, "dw", sum_role(accumulate), c->outputs, c->rank);
+        dw->op = (pm_matmul){"test",           c->outputs,
+                             c->rank,          c->tokens,
+                             rows_of(dw->a),   rows_of(dw->b),
+                             rows_of(dw->out), .transpose_a = true,
+                             .fp32_out = true, .accumulate = accumulate};
+        rig_check(r, gradients_reference, pair_calls, pair);
+        rig_drop_from(r, pair[0].a);
+    }
 }
 
 int main(void) {
     const case_table tables[] = {CASES(matmul, cases), CASES(grouped, groups),
-                                 CASES(large, large_cases)};
+                                 CASES(large, large_cases), CASES(summed, sums),
+                                 CASES(both_gradients, thin_weights)};
     return rig_main(tables, PM_COUNT(tables));
 }

@@ -23,6 +23,10 @@ static void run(const pm_linear *linear, pm_matmul op) {
     linear->pass->device->kernels->matmul(linear->pass->device, &op);
 }
 
+static void run_pair(const pm_linear *linear, pm_matmul first, pm_matmul second) {
+    linear->pass->device->kernels->matmul_pair(linear->pass->device, &first, &second);
+}
+
 // An adapter is two linear layers in a row: `down` to its rank, and `up` from there.
 static pm_linear down_of(const pm_linear *linear) {
     pm_linear down = *linear;
@@ -126,22 +130,28 @@ static pm_matmul forward_product(const pm_linear *linear, destination y) {
                        .scale = linear->scale};
 }
 
-static void adapter_forward(const pm_linear *linear, destination y) {
+// Runs the adapter's first product, and returns its second.
+static pm_matmul start_adapter(const pm_linear *linear, destination y) {
     const pm_linear down = down_of(linear), up = up_of(linear);
     pm_matmul to_rank = forward_product(&down, (destination){.rows = up.x});
     to_rank.scale = linear->weight->adapter->scale;
     run(linear, to_rank);
-    run(linear, forward_product(&up, y));
+    return forward_product(&up, y);
 }
 
-// The adapter goes first, here and in backward. The large product then adds to its result for
-// almost nothing, and the sum is rounded once at its own size.
+// The adapter goes first, here and in backward. If the device does not fuse the two, the large
+// product adds to its result for almost nothing, and the sum is rounded once at its own size.
+static void run_with_adapter(const pm_linear *linear, pm_matmul adapters, pm_matmul own) {
+    own.accumulate = true;
+    run_pair(linear, adapters, own);
+}
+
 static void forward(const pm_linear *linear, destination y) {
-    if (linear->weight->adapter) {
-        adapter_forward(linear, y);
-        y.accumulate = true;
-    }
-    run(linear, in_precision(linear, X, forward_product(linear, y)));
+    const pm_matmul own = in_precision(linear, X, forward_product(linear, y));
+    if (linear->weight->adapter)
+        run_with_adapter(linear, start_adapter(linear, y), own);
+    else
+        run(linear, own);
 }
 
 void pm_linear_forward(const pm_linear *linear, pm_rows y) {
@@ -168,7 +178,8 @@ const pm_matmul *pm_linear_after_operator(const pm_linear *linear, pm_rows y, pm
 }
 
 void pm_linear_complete(const pm_linear *linear, pm_rows y) {
-    if (linear->weight->adapter) adapter_forward(linear, (destination){y, .accumulate = true});
+    if (linear->weight->adapter)
+        run(linear, start_adapter(linear, (destination){y, .accumulate = true}));
 }
 
 const pm_matmul *pm_linear_before_operator(const pm_linear *linear, pm_rows y, pm_matmul *product) {
@@ -192,34 +203,6 @@ static pm_matmul input_product(const pm_linear *linear, pm_rows dy, pm_rows dx, 
                        .scale = linear->scale};
 }
 
-// Runs the adapter's share, and returns the weight's own.
-static pm_matmul start_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx,
-                                      bool accumulate) {
-    const pm_adapter *adapter = linear->weight->adapter;
-    if (adapter) {
-        const pm_linear down = down_of(linear), up = up_of(linear);
-        pm_matmul to_rank = input_product(&up, dy, adapter->d_low, false);
-        to_rank.scale = adapter->scale;
-        run(linear, to_rank);
-        run(linear, input_product(&down, adapter->d_low, dx, accumulate));
-    }
-    return in_precision(linear, DY, input_product(linear, dy, dx, accumulate || adapter));
-}
-
-void pm_linear_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx) {
-    run(linear, start_input_gradient(linear, dy, dx, false));
-}
-
-void pm_linear_add_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx) {
-    run(linear, start_input_gradient(linear, dy, dx, true));
-}
-
-const pm_matmul *pm_linear_gradient_before_operator(const pm_linear *linear, pm_rows dy, pm_rows dx,
-                                                    pm_matmul *product) {
-    *product = start_input_gradient(linear, dy, dx, true);
-    return product;
-}
-
 static pm_matmul weight_product(const pm_linear *linear, pm_rows dy) {
     const pm_weight *w = linear->weight;
     return (pm_matmul){.name = w->names.weight_gradient,
@@ -235,16 +218,52 @@ static pm_matmul weight_product(const pm_linear *linear, pm_rows dy) {
                        .scale = linear->scale};
 }
 
+// Runs both gradients of the adapter's second layer, which read dy together, and returns the
+// adapter's share of dx.
+static pm_matmul start_adapter_gradients(const pm_linear *linear, pm_rows dy, pm_rows dx,
+                                         bool accumulate) {
+    const pm_adapter *adapter = linear->weight->adapter;
+    const pm_linear down = down_of(linear), up = up_of(linear);
+    pm_matmul to_rank = input_product(&up, dy, adapter->d_low, false);
+    pm_matmul to_weight = weight_product(&up, dy);
+    to_rank.scale = adapter->scale;
+    to_weight.name = "lora_B.dx+dw";
+    run_pair(linear, to_rank, to_weight);
+    return input_product(&down, adapter->d_low, dx, accumulate);
+}
+
+static void input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx, bool accumulate) {
+    const pm_matmul own = in_precision(linear, DY, input_product(linear, dy, dx, accumulate));
+    if (linear->weight->adapter)
+        run_with_adapter(linear, start_adapter_gradients(linear, dy, dx, accumulate), own);
+    else
+        run(linear, own);
+}
+
+void pm_linear_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx) {
+    input_gradient(linear, dy, dx, false);
+}
+
+void pm_linear_add_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx) {
+    input_gradient(linear, dy, dx, true);
+}
+
+const pm_matmul *pm_linear_gradient_before_operator(const pm_linear *linear, pm_rows dy, pm_rows dx,
+                                                    pm_matmul *product) {
+    if (linear->weight->adapter) run(linear, start_adapter_gradients(linear, dy, dx, true));
+    *product = input_product(linear, dy, dx, true);
+    return product;
+}
+
 void pm_run_deferred(pm_device *device, pm_deferred *deferred) {
     for (int i = 0; i < deferred->count; i++) device->kernels->matmul(device, &deferred->each[i]);
     deferred->count = 0;
 }
 
-// An adapter's gradients are bound by memory, as the norm is, so they gain nothing by waiting.
+// An adapter's gradient is bound by memory, as the norm is, so it gains nothing by waiting.
 void pm_linear_weight_gradient(const pm_linear *linear, pm_rows dy, pm_deferred *deferred) {
     if (linear->weight->adapter) {
-        const pm_linear down = down_of(linear), up = up_of(linear);
-        run(linear, weight_product(&up, dy));
+        const pm_linear down = down_of(linear);
         run(linear, weight_product(&down, linear->weight->adapter->d_low));
     }
     if (!linear->weight->gradient) return;

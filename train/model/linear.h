@@ -28,6 +28,7 @@ void pm_linear_forward_fp32(const pm_linear *linear, pm_rows y);
 // A block's last product. It is left out where nothing would read the residual again.
 void pm_linear_into_residual(const pm_linear *linear, const pm_block *block);
 
+// An input's gradient also gives that of an adapter's B, so each use of a weight takes it once.
 void pm_linear_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx);
 void pm_linear_add_input_gradient(const pm_linear *linear, pm_rows dy, pm_rows dx);
 // Follows the input's gradient. Until the deferred products have run, `x` and `dy` must stay as

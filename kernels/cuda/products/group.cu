@@ -1,4 +1,4 @@
-// Maths:  out = a b, or out += a b, for each product of a group; sums in fp32.
+// Maths:  out = a b, or out += a b, for each product of a group or for the sum of two; in fp32.
 // Shapes: a and b bf16 or FP8, out bf16 or fp32, as the model combines them. See tiles.cuh.
 // Split:  a block has 128 rows of a tile, a warpgroup 64. A cluster's blocks each load half of b.
 // Bytes:  operands come mostly from L2; the copy engine stores or adds each result once.
@@ -51,6 +51,7 @@ struct Group {
         const float *a_scales, *b_scale;
         int rows, accumulate;
     } details[PM_MOST_PRODUCTS];
+    int second_k;        // where the second product of a sum takes over
     unsigned *next_turn; // 0 between launches
     Tiles tiles;
 };
@@ -146,12 +147,15 @@ template <class K> struct Feeder {
         await_phase(emptied(step), ~step / STAGES % 2);
         if (is_elected()) {
             arrive_expecting(filled(step), expected_bytes);
+            const bool is_second = !K::A_DOWN && !K::FP8 && k >= group.second_k;
+            const CUtensorMap *from = is_second ? &group.operands[1][index >= A_BOXES] : source;
+            const int at = is_second ? k - group.second_k : k;
             if (index < A_BOXES)
-                load_box(stage_of(step) + place, *source, K::A_DOWN ? k : side,
-                         K::A_DOWN ? side : k, filled(step));
+                load_box(stage_of(step) + place, *from, K::A_DOWN ? at : side,
+                         K::A_DOWN ? side : at, filled(step));
             else if (source)
-                load_box_for_both(stage_of(step) + place, *source, K::B_DOWN ? k : side,
-                                  K::B_DOWN ? side : k, filled(step));
+                load_box_for_both(stage_of(step) + place, *from, K::B_DOWN ? at : side,
+                                  K::B_DOWN ? side : at, filled(step));
         }
         if (steps_left <= STAGES && is_dealer()) { // drawn early, to hide the counter's latency
             if (steps_left == min(STAGES, group.tiles.steps)) drawn = draw_turn(group);
@@ -419,11 +423,12 @@ int count_clusters() {
     return clusters;
 }
 
-bool start_group(Device &device, const pm_products &products, bool alone) {
+bool start_group(Device &device, const pm_products &products, Grouping grouping) {
     const int clusters = device.clusters;
     Group group;
     group.next_turn = device.next_turn;
-    if (!plan_tiles(products, alone, clusters, group.tiles)) return false;
+    if (!plan_tiles(products, grouping, clusters, group.tiles)) return false;
+    group.second_k = grouping == SUMMED ? pm_round_up(products.each[0].k, BOX) : INT32_MAX;
     for (int i = 0; i < products.count; i++) {
         const pm_matmul &op = products.each[i];
         group.details[i] = {op.a_scales, op.b_scale, int(op.m), op.accumulate};

@@ -54,7 +54,7 @@ void matmul(pm_device *base, const pm_matmul *op) {
     Device &device = cuda_device(base);
     if (!require(device, device.work, "a product was asked for before `prepare`")) return;
     if (op->b_scale) return start_fp8(device, *op);
-    if (start_group(device, {op->name, op, 1}, true)) return;
+    if (start_group(device, {op->name, op, 1}, ALONE)) return;
     const Cublas &cublas = device.products->cublas;
     Product *product = find_product(*device.products, shape_of(*op));
     const cublasStatus_t status =

@@ -18,28 +18,12 @@ bool is_known(const pm_matmul &op) {
                           : !op.accumulate;
 }
 
-int count_tiles(const pm_matmul &op) {
-    return pm_ceil_div(op.m, TILE_SIDE) * pm_ceil_div(op.n, TILE_SIDE);
-}
-
-constexpr int64_t LISTED_ROWS = 256 * TILE_SIDE, LISTED_COLUMNS = 256 * BOX; // see Tile
-
-// All of a group are alike.
-bool suits(const pm_matmul &op, const pm_matmul &first) {
-    const bool alike = op.k == first.k && op.transpose_a == first.transpose_a &&
-                       op.transpose_b == first.transpose_b && op.fp32_out == first.fp32_out &&
-                       operand_bytes(op) == operand_bytes(first);
-    return is_known(op) && alike && pm_scale_of(&op) == 1 && op.m <= LISTED_ROWS &&
-           op.n <= LISTED_COLUMNS && is_aligned(op.a, operand_bytes(op)) &&
-           is_aligned(op.b, operand_bytes(op)) && is_aligned(op.out, result_bytes(op));
-}
-
 // Goes in bands across the shorter side, and along the longer one there and back.
 bool add_tiles(const pm_matmul &op, int product, Tiles &tiles) {
     const int longer = pm_ceil_div(std::max(op.m, op.n), TILE_SIDE);
     const int shorter = pm_ceil_div(std::min(op.m, op.n), TILE_SIDE);
     const int band = pm_ceil_div(shorter, std::max((shorter + BAND_TILES / 2) / BAND_TILES, 1));
-    if (tiles.count + longer * shorter > Tiles::MOST) return false;
+    if (!fits_list(op, Tiles::MOST - tiles.count)) return false;
     for (int first = 0; first < shorter; first += band)
         for (int i = 0; i < longer; i++)
             for (int across = first; across < std::min(first + band, shorter); across++) {
@@ -107,92 +91,33 @@ bool fills_waves(const pm_matmul &op, double tile_times) {
     return double(op.m) * op.n / (TILE_SIDE * TILE_SIDE) >= 0.96 * tile_times;
 }
 
-// A few rows past the last whole tile take as long as a whole one. Where they alone would start
-// another wave, as dt's rows of Mamba-2's in_proj do at 1.3B, this runs them apart.
-void take_off_last_rows(Device &device, pm_matmul *each, int count) {
-    int tiles = 0;
-    for (int i = 0; i < count; i++) tiles += count_tiles(each[i]);
-    for (pm_matmul *op = each; op < each + count; op++) {
-        pm_matmul rest = *op;
-        rest.m = op->m % TILE_SIDE;
-        const int64_t kept = op->m - rest.m;
-        const bool saves_a_wave =
-            tiles > device.clusters && (tiles - 1) % device.clusters < count_tiles(rest);
-        if (!op->transpose_a || !op->fp32_out || op->b_scale || kept == 0 || rest.m > BOX ||
-            !saves_a_wave)
-            continue;
-        rest.a.data = static_cast<bf16 *>(op->a.data) + kept;
-        rest.out.data = static_cast<float *>(op->out.data) + kept * op->out.pitch;
-        op->m = kept;
-        return matmul(&device, &rest);
-    }
-}
-
-// Returns whether they ran as a group.
-bool start_alike(Device &device, const char *name, pm_matmul *each, int count) {
-    if (device.clusters > 0) take_off_last_rows(device, each, count);
-    if (start_group(device, {name, each, count}, false)) return true;
-    for (int i = 0; i < count; i++) matmul(&device, &each[i]);
-    return false;
-}
-
-pm_rows advanced(pm_rows rows, int64_t row, int64_t column, int element_bytes) {
-    return {static_cast<char *>(rows.data) + (row * rows.pitch + column) * element_bytes,
-            rows.pitch};
-}
-
 } // namespace
 
-bool start_beside(Device &device, const pm_products &products) {
-    if (!require(device, products.count <= PM_MOST_PRODUCTS,
-                 "too many products beside an operator"))
-        return false;
-    pm_matmul plain[PM_MOST_PRODUCTS], fp8[PM_MOST_PRODUCTS];
-    const auto ends = std::partition_copy(products.each, products.each + products.count, fp8, plain,
-                                          [](const pm_matmul &op) { return op.b_scale; });
-    const bool grouped = start_alike(device, products.name, plain, ends.second - plain);
-    return ends.first == fp8 ? grouped : start_alike(device, products.name, fp8, ends.first - fp8);
+bool suits(const pm_matmul &op, const pm_matmul &first) {
+    const bool alike = op.transpose_a == first.transpose_a && op.transpose_b == first.transpose_b &&
+                       op.fp32_out == first.fp32_out && operand_bytes(op) == operand_bytes(first);
+    return is_known(op) && alike && pm_scale_of(&op) == 1 && is_aligned(op.a, operand_bytes(op)) &&
+           is_aligned(op.b, operand_bytes(op)) && is_aligned(op.out, result_bytes(op));
 }
 
-void start_fp8(Device &device, const pm_matmul &op) {
-    if (op.m <= LISTED_ROWS && op.n <= LISTED_COLUMNS && count_tiles(op) <= Tiles::MOST) {
-        require(device, start_group(device, {op.name, &op, 1}, true),
-                "this card cannot run an FP8 product of this kind");
-        return;
-    }
-    pm_matmul first = op, second = op;
-    if (op.n > LISTED_COLUMNS) {
-        first.n = pm_round_up(op.n / 2, TILE_SIDE);
-        second.n -= first.n;
-        second.b = advanced(op.b, first.n, 0, 1);
-        second.out = advanced(op.out, 0, first.n, result_bytes(op));
-    } else {
-        first.m = pm_round_up(op.m / 2, TILE_SIDE);
-        second.m -= first.m;
-        second.a = op.transpose_a ? advanced(op.a, 0, first.m, 1) : advanced(op.a, first.m, 0, 1);
-        if (op.a_scales) second.a_scales += first.m;
-        second.out = advanced(op.out, first.m, 0, result_bytes(op));
-    }
-    start_fp8(device, first);
-    start_fp8(device, second);
-}
-
-bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &tiles) {
+bool plan_tiles(const pm_products &products, Grouping grouping, int clusters, Tiles &tiles) {
     if (products.count == 0 || products.count > PM_MOST_PRODUCTS || clusters == 0) return false;
-    const bool fp8 = products.each[0].b_scale;
-    if (alone && !fp8 && !may_pay_alone(products.each[0])) return false;
+    const pm_matmul &first = products.each[0];
+    const bool fp8 = first.b_scale;
+    if (grouping == ALONE && !fp8 && !may_pay_alone(first)) return false;
     tiles.count = 0;
-    tiles.steps = pm_ceil_div(products.each[0].k, step_depth(fp8));
-    tiles.sum_steps = pm_ceil_div(tiles.steps, pm_ceil_div(products.each[0].k, PM_FP8_SUM_TOKENS));
-    for (int i = 0; i < products.count; i++) {
+    tiles.steps = pm_ceil_div(first.k, step_depth(fp8));
+    tiles.sum_steps = pm_ceil_div(tiles.steps, pm_ceil_div(first.k, PM_FP8_SUM_TOKENS));
+    if (grouping == SUMMED) tiles.steps += pm_ceil_div(products.each[1].k, step_depth(fp8));
+    for (int i = 0; i < (grouping == SUMMED ? 1 : products.count); i++) {
         const pm_matmul &op = products.each[i];
-        if (!suits(op, products.each[0]) || !add_tiles(op, i, tiles)) return false;
+        if (op.k != first.k || !suits(op, first) || !add_tiles(op, i, tiles)) return false;
     }
     const int full_waves = (tiles.count - 1) / clusters;
     const double even_waves = double(tiles.count) / clusters;
     const double last_wave = narrow_last_wave(tiles, clusters) / double(TILE_BOXES);
-    if (fp8) return true;
+    if (fp8 || grouping == SUMMED) return true;
     const double waves = full_waves + std::max(last_wave, NARROWEST_STEP);
-    return alone ? fills_waves(products.each[0], waves * clusters)
-                 : pays_together(products.count, tiles.steps, waves, even_waves);
+    return grouping == ALONE ? fills_waves(first, waves * clusters)
+                             : pays_together(products.count, tiles.steps, waves, even_waves);
 }

@@ -34,9 +34,22 @@ struct Tiles {
     Tile each[MOST];
 };
 
-// Covers each result once. False if the products do not suit the kernel, or cuBLASLt is faster;
-// `alone` is for one product with nothing beside it. Only shapes count, so runs repeat bit for bit.
-bool plan_tiles(const pm_products &products, bool alone, int clusters, Tiles &tiles);
+constexpr int64_t LISTED_ROWS = 256 * TILE_SIDE, LISTED_COLUMNS = 256 * BOX; // see Tile
 
-// FP8 products all run in this kernel; one with too many tiles for a list runs in parts.
+inline int count_tiles(const pm_matmul &op) {
+    return pm_ceil_div(op.m, TILE_SIDE) * pm_ceil_div(op.n, TILE_SIDE);
+}
+
+inline bool fits_list(const pm_matmul &op, int room) {
+    return op.m <= LISTED_ROWS && op.n <= LISTED_COLUMNS && count_tiles(op) <= room;
+}
+
+// Whether the kernel takes `op` in a group with `first`, whatever their sizes.
+bool suits(const pm_matmul &op, const pm_matmul &first);
+
+// Covers each result once. False if the products do not suit the kernel, or cuBLASLt is faster.
+// Only shapes count, so runs repeat bit for bit.
+bool plan_tiles(const pm_products &products, Grouping grouping, int clusters, Tiles &tiles);
+
+// FP8 products all run in this kernel.
 void start_fp8(Device &device, const pm_matmul &op);

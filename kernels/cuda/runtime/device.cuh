@@ -102,10 +102,17 @@ void close_products(Products *products);
 // weight gradients, that kernel leaves each multiprocessor room for one block of this size, with
 // under 1.5 KB of shared memory.
 constexpr int BESIDE_THREADS = 128, BESIDE_REGISTERS = 96;
-bool start_group(Device &device, const pm_products &products, bool alone);
+enum Grouping {
+    TOGETHER,
+    ALONE,  // one product, with nothing beside it
+    SUMMED, // two products with the first's result: a tile's k runs through one and then the other
+};
+bool start_group(Device &device, const pm_products &products, Grouping grouping);
 // Queues them one way or the other, and returns whether that kernel came last.
 bool start_beside(Device &device, const pm_products &products);
 int count_clusters(); // of that kernel, that run at once; 0 if this card cannot run it
+// A thin weight's two gradients in one pass over dy, or false if the products are not those.
+bool start_thin_gradients(Device &device, const pm_matmul &dx, const pm_matmul &dw);
 
 // With this many tokens for each multiprocessor, tiles make whole waves at widths of 512 n.
 constexpr int WAVE_TOKENS_EACH = 64;

@@ -72,20 +72,27 @@ int count_clusters() {
     return 66; // as on an H100
 }
 
+static pm_matmul part_of(pm_matmul part, Tile tile) {
+    const int64_t row = tile.row_tile * TILE_SIDE, column = tile.first_box * BOX;
+    part.m = PM_MIN(part.m - row, TILE_SIDE);
+    part.n = PM_MIN(part.n - column, PM_MIN(tile.boxes, TILE_BOXES) * BOX);
+    part.a = from(part.a, part.transpose_a ? row : row * part.a.pitch, operand_bytes(part));
+    part.b = from(part.b, part.transpose_b ? column * part.b.pitch : column, operand_bytes(part));
+    if (part.a_scales) part.a_scales += row;
+    part.out = from(part.out, row * part.out.pitch + column, result_bytes(part));
+    return part;
+}
+
 // Follows the real plan, so that a tile which it misses or repeats shows.
-bool start_group(Device &device, const pm_products &products, bool alone) {
+bool start_group(Device &device, const pm_products &products, Grouping grouping) {
     Tiles tiles;
-    if (!plan_tiles(products, alone, device.clusters, tiles)) return false;
+    if (!plan_tiles(products, grouping, device.clusters, tiles)) return false;
     for (const Tile *tile = tiles.each; tile < tiles.each + tiles.count; tile++) {
-        pm_matmul part = products.each[tile->product];
-        const int64_t row = tile->row_tile * TILE_SIDE, column = tile->first_box * BOX;
-        part.m = PM_MIN(part.m - row, TILE_SIDE);
-        part.n = PM_MIN(part.n - column, PM_MIN(tile->boxes, TILE_BOXES) * BOX);
-        part.a = from(part.a, part.transpose_a ? row : row * part.a.pitch, operand_bytes(part));
-        part.b =
-            from(part.b, part.transpose_b ? column * part.b.pitch : column, operand_bytes(part));
-        if (part.a_scales) part.a_scales += row;
-        part.out = from(part.out, row * part.out.pitch + column, result_bytes(part));
+        pm_matmul part = part_of(products.each[tile->product], *tile);
+        multiply(&part);
+        if (grouping != SUMMED) continue;
+        part = part_of(products.each[1], *tile);
+        part.accumulate = true;
         multiply(&part);
     }
     return true;
