@@ -18,7 +18,7 @@ static const machine cpu = {100e9, 20e9, 50e-6, 20e-6, 5e9};
 
 // How many times as fast a GPU's large products are in FP8, their quantizing included. It
 // is fitted to the gain of an H100's whole steps, for Mamba 2.8B, Mamba-2 1.3B and Granite 1B.
-static const double FP8_SPEEDUP = 1.6;
+static const double FP8_SPEEDUP = 1.7;
 
 static const double REPLAY_SHARE = 0.42; // of a token's time, its forward pass
 
