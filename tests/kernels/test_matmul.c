@@ -198,6 +198,14 @@ typedef struct {
     int64_t gap;
 } adapter_case;
 
+static const adapter_case *start_adapter_case(rig *r) {
+    const adapter_case *c = r->row;
+    if (!r->device->is_gpu && c->tokens * c->outputs > 1 << 20) skip_without_gpu();
+    rig_skip_if_large(c->tokens * c->outputs / 8);
+    rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
+    return c;
+}
+
 static void pair_calls(rig *r, void *tensors) {
     const product *pair = tensors;
     r->kernels->matmul_pair(r->device, &pair[0].op, &pair[1].op);
@@ -220,10 +228,7 @@ static void sum_reference(rig *r, void *tensors) {
 }
 
 static void summed(rig *r) {
-    const adapter_case *c = r->row;
-    if (!r->device->is_gpu && c->tokens * c->outputs > 1 << 20) skip_without_gpu();
-    rig_skip_if_large(c->tokens * c->outputs / 8);
-    rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
+    const adapter_case *c = start_adapter_case(r);
     for (size_t kind = 0; kind < PM_COUNT(large_cases); kind++) {
         const matmul_case thin = {c->name, c->tokens, c->outputs, c->rank, c->gap, 0, 0};
         product pair[2] = {product_of(r, &thin, large_cases[kind].choices)};
@@ -258,10 +263,7 @@ static void gradients_reference(rig *r, void *tensors) {
 }
 
 static void both_gradients(rig *r) {
-    const adapter_case *c = r->row;
-    if (!r->device->is_gpu && c->tokens * c->outputs > 1 << 20) skip_without_gpu();
-    rig_skip_if_large(c->tokens * c->outputs / 8);
-    rig_batch(r, &(batch_shape){.lengths = {1}}, PM_WIDTH_UNIT, 64);
+    const adapter_case *c = start_adapter_case(r);
     for (int accumulate = 0; accumulate < 2; accumulate++) {
         const matmul_case dx = {c->name, c->tokens, c->rank, c->outputs, c->gap, 0, 0.3F};
         product pair[2] = {product_of(r, &dx, 0)};
