@@ -31,11 +31,15 @@ template <bool A, bool B, bool FLOATS, int MOST_HELD, bool BYTES = false> struct
     static constexpr bool A_DOWN = A, B_DOWN = B, FP32 = FLOATS, FP8 = BYTES;
     static constexpr bool TURNS_A = FP8 && A_DOWN; // see load_turned
     static constexpr int HELD = MOST_HELD;         // see Sender
+    static constexpr bool IS_SUM = false;
     // Beside the weights' gradients, another kernel needs its share. (ptxas 13.0 crashes if
     // IntoResidual holds 5.)
     static constexpr int REGISTERS =
         A_DOWN ? (65536 - BESIDE_THREADS * BESIDE_REGISTERS) / THREADS : 240;
 };
+
+// Sums have kernels of their own, so that the others' feeders need not choose an operand each step.
+template <class Plain> struct Sum : Plain { static constexpr bool IS_SUM = true; };
 
 using Forward = Kind<false, false, false, 2>;
 using IntoResidual = Kind<false, false, true, 4>;
@@ -51,9 +55,9 @@ struct Group {
         const float *a_scales, *b_scale;
         int rows, accumulate;
     } details[PM_MOST_PRODUCTS];
-    int second_k;        // where the second product of a sum takes over
     unsigned *next_turn; // 0 between launches
     Tiles tiles;
+    int second_k; // where the second product of a sum takes over
 };
 
 } // namespace
@@ -147,7 +151,7 @@ template <class K> struct Feeder {
         await_phase(emptied(step), ~step / STAGES % 2);
         if (is_elected()) {
             arrive_expecting(filled(step), expected_bytes);
-            const bool is_second = !K::A_DOWN && !K::FP8 && k >= group.second_k;
+            const bool is_second = K::IS_SUM && k >= group.second_k;
             const CUtensorMap *from = is_second ? &group.operands[1][index >= A_BOXES] : source;
             const int at = is_second ? k - group.second_k : k;
             if (index < A_BOXES)
@@ -397,7 +401,11 @@ bool describe_rows(CUtensorMap &map, pm_rows rows, int64_t row_count, int64_t co
     return describe_tensor(map, rows.data, element_bytes, 2, sizes, &pitch_bytes, box);
 }
 
-auto kernel_for(const pm_matmul &op) {
+auto kernel_for(const pm_matmul &op, Grouping grouping) {
+    if (grouping == SUMMED)
+        return !op.transpose_b ? group_kernel<Sum<InputGradient>>
+               : op.fp32_out   ? group_kernel<Sum<IntoResidual>>
+                               : group_kernel<Sum<Forward>>;
     if (op.b_scale)
         return op.transpose_a ? group_kernel<Fp8WeightGradient>
                : op.fp32_out  ? group_kernel<Fp8IntoResidual>
@@ -428,7 +436,7 @@ bool start_group(Device &device, const pm_products &products, Grouping grouping)
     Group group;
     group.next_turn = device.next_turn;
     if (!plan_tiles(products, grouping, clusters, group.tiles)) return false;
-    group.second_k = grouping == SUMMED ? pm_round_up(products.each[0].k, BOX) : INT32_MAX;
+    group.second_k = pm_round_up(products.each[0].k, BOX);
     for (int i = 0; i < products.count; i++) {
         const pm_matmul &op = products.each[i];
         group.details[i] = {op.a_scales, op.b_scale, int(op.m), op.accumulate};
@@ -439,7 +447,7 @@ bool start_group(Device &device, const pm_products &products, Grouping grouping)
             !describe_rows(group.results[i], op.out, op.m, op.n, result_bytes(op), WARP_ROWS))
             return false;
     }
-    launch(device, "a group of products", kernel_for(products.each[0]),
+    launch(device, "a group of products", kernel_for(products.each[0], grouping),
            2 * PM_MIN(clusters, group.tiles.count), THREADS, SHARED_BYTES, group);
     return true;
 }
