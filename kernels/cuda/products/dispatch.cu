@@ -5,45 +5,12 @@
 
 namespace {
 
-// A few rows past the last whole tile take as long as a whole one. Where they alone would start
-// another wave, as dt's rows of Mamba-2's in_proj do at 1.3B, this runs them apart.
-void take_off_last_rows(Device &device, pm_matmul *each, int count) {
-    int tiles = 0;
-    for (int i = 0; i < count; i++) tiles += count_tiles(each[i]);
-    for (pm_matmul *op = each; op < each + count; op++) {
-        pm_matmul rest = *op;
-        rest.m = op->m % TILE_SIDE;
-        const int64_t kept = op->m - rest.m;
-        const bool saves_a_wave =
-            tiles > device.clusters && (tiles - 1) % device.clusters < count_tiles(rest);
-        if (!op->transpose_a || !op->fp32_out || op->b_scale || kept == 0 || rest.m > BOX ||
-            !saves_a_wave)
-            continue;
-        rest.a.data = static_cast<bf16 *>(op->a.data) + kept;
-        rest.out.data = static_cast<float *>(op->out.data) + kept * op->out.pitch;
-        op->m = kept;
-        return matmul(&device, &rest);
-    }
-}
-
-// Returns whether they ran as a group.
-bool start_alike(Device &device, const char *name, pm_matmul *each, int count) {
-    if (device.clusters > 0) take_off_last_rows(device, each, count);
-    if (start_group(device, {name, each, count}, TOGETHER)) return true;
-    for (int i = 0; i < count; i++) matmul(&device, &each[i]);
-    return false;
-}
-
-pm_rows advanced(pm_rows rows, int64_t row, int64_t column, int element_bytes) {
-    return {static_cast<char *>(rows.data) + (row * rows.pitch + column) * element_bytes,
-            rows.pitch};
-}
-
 // Leaves `op` the result's first `count` columns or rows, and returns the product for the others.
 pm_matmul cut_off(pm_matmul &op, bool columns, int64_t count) {
     pm_matmul rest = op;
     const auto skip = [&](pm_rows rows, bool down, int element_bytes) {
-        return advanced(rows, down ? count : 0, down ? 0 : count, element_bytes);
+        const int64_t elements = down ? count * rows.pitch : count;
+        return pm_rows{static_cast<char *>(rows.data) + elements * element_bytes, rows.pitch};
     };
     rest.out = skip(op.out, !columns, result_bytes(op));
     if (columns) {
@@ -57,6 +24,31 @@ pm_matmul cut_off(pm_matmul &op, bool columns, int64_t count) {
         if (op.a_scales) rest.a_scales += count;
     }
     return rest;
+}
+
+// A few rows past the last whole tile take as long as a whole one. Where they alone would start
+// another wave, as dt's rows of Mamba-2's in_proj do at 1.3B, this runs them apart.
+void take_off_last_rows(Device &device, pm_matmul *each, int count) {
+    int tiles = 0;
+    for (int i = 0; i < count; i++) tiles += count_tiles(each[i]);
+    for (pm_matmul *op = each; op < each + count; op++) {
+        const int64_t last_rows = op->m % TILE_SIDE, kept = op->m - last_rows;
+        const bool saves_a_wave = last_rows > 0 && tiles > device.clusters &&
+                                  (tiles - 1) % device.clusters < pm_ceil_div(op->n, TILE_SIDE);
+        if (!op->transpose_a || !op->fp32_out || op->b_scale || kept == 0 || last_rows > BOX ||
+            !saves_a_wave)
+            continue;
+        const pm_matmul rest = cut_off(*op, false, kept);
+        return matmul(&device, &rest);
+    }
+}
+
+// Returns whether they ran as a group.
+bool start_alike(Device &device, const char *name, pm_matmul *each, int count) {
+    if (device.clusters > 0) take_off_last_rows(device, each, count);
+    if (start_group(device, {name, each, count}, TOGETHER)) return true;
+    for (int i = 0; i < count; i++) matmul(&device, &each[i]);
+    return false;
 }
 
 // One result, of one product or the sum of two. With too many tiles for a list it is halved, at a
