@@ -1,8 +1,7 @@
 // Maths:  dx = scale dy w and dw = dy' x, for a weight w of [outputs, 8 or 16]: an adapter's B.
 // Shapes: dy [tokens, outputs]; x and dx as thin as w; dw fp32.
 // Split:  a block has a range of tokens and a strip of outputs, a warp 128 of those. Further
-// kernels
-//         add dx over the strips and dw over the ranges.
+//         kernels add dx over the strips and dw over the ranges.
 // Bytes:  dy once, where two products read it twice; the partial sums are about a tenth of that.
 // Floor:  memory bandwidth.
 #include "kernels/cuda/primitives/shared_rows.cuh"
@@ -154,7 +153,7 @@ bool suit(const pm_matmul &dx, const pm_matmul &dw) {
 } // namespace
 
 bool start_thin_gradients(Device &device, const pm_matmul &dx, const pm_matmul &dw) {
-    if (!suit(dx, dw)) return false;
+    if (!device.work || !suit(dx, dw)) return false; // `matmul` reports a missing `prepare`
     ThinGradients op{};
     op.dy = dx.a;
     op.w = dx.b;
