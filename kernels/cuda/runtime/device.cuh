@@ -1,6 +1,8 @@
 // The CUDA back end's state, and what its files call in each other.
 #pragma once
 
+#include <utility>
+
 #include "kernels/cuda/primitives/ptx.cuh"
 #include "kernels/cuda/runtime/batch.cuh"
 
@@ -58,6 +60,14 @@ void launch(Device &device, const char *name, void (*kernel)(Parameters...), int
           start_kernel(kernel, blocks, threads, shared_bytes, device.stream, device.starts_early,
                        arguments...),
           name);
+}
+
+// For a kernel whose first blocks are its longest. Started early, they go wherever the kernel
+// before ends first, often several to one multiprocessor. Started late, they are dealt out evenly.
+template <class... Arguments> void launch_late(Device &device, const Arguments &...arguments) {
+    const bool starts_early = std::exchange(device.starts_early, false);
+    launch(device, arguments...);
+    device.starts_early = starts_early;
 }
 
 // Whether every row starts on a 16-byte boundary.

@@ -163,6 +163,6 @@ void scan_forward(pm_device *base, const pm_scan *op) {
     const bool crowded =
         int64_t(scan.tokens) * scan.tiles >= LONG_TOKENS * 4 * device.multiprocessors;
     if (op->mode == PM_FULL)
-        launch(device, "scan", crowded ? forward_kernel<OUTPUT, 4> : forward_kernel<OUTPUT>,
-               int64_t(device.batch.scan.count) * scan.tiles, SCAN_THREADS, 0, scan, false);
+        launch_late(device, "scan", crowded ? forward_kernel<OUTPUT, 4> : forward_kernel<OUTPUT>,
+                    int64_t(device.batch.scan.count) * scan.tiles, SCAN_THREADS, 0, scan, false);
 }
