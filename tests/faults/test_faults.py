@@ -92,7 +92,9 @@ def run_with_fault(pm, run, fault, **env):
 
 def check_nothing_is_half_done(pm, run):
     folder, files = pm.folder, files_in(pm.folder)
-    if run.stage.output.endswith("/") and (folder / run.stage.output / "best").exists():
+    # --force empties the old best/ in place, weights first. Whatever has weights must still load.
+    best = "best/model.safetensors" if run.stage.name == "start-over" else "best"
+    if run.stage.output.endswith("/") and (folder / run.stage.output / best).exists():
         pm("generate", "--device", "cpu", "--max-tokens", 1, f"{run.stage.output}best")
     for name in run.before.keys() | run.after.keys():
         if name.removeprefix(run.stage.output).startswith(SO_FAR):
